@@ -1,0 +1,50 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+/** One caller's hold on a key. */
+export interface Lock extends AsyncDisposable {
+  readonly key: string;
+  /** The fencing token: greater than that of every earlier holder. It needs a 64-bit column. */
+  readonly token: number;
+  /** Aborts with a `LockLostError` when the lock is lost. */
+  readonly signal: AbortSignal;
+  /** Reads the clock, so it is right straight after a blocked event loop. */
+  readonly isHeld: boolean;
+  /** Throws `LockLostError` if the lock was lost, and `LockNotHeldError` after `release()`. */
+  assertHeld(): void;
+  /** Makes the lease last at least `ms` from now. It never shortens it, nor lifts `maxHoldMs`. */
+  extend(ms: number): Promise<void>;
+  /** Resolves `false` if the lock had been lost. Never throws; a second call changes nothing. */
+  release(): Promise<boolean>;
+}
+
+export interface LockHolder {
+  owner: string;
+  /** Absent for holders from other clients, such as Redisson, as are `label` and `since`. */
+  token?: number;
+  /** Host, process id and, if known, the method: `web-1:4711 WalletService.withdraw`. */
+  label?: string;
+  /** Epoch milliseconds. */
+  since?: number;
+}
+
+export interface LockInfo {
+  key: string;
+  /** `Infinity` if another client left the key without an expiry. */
+  ttlMs: number;
+  holders: LockHolder[];
+  /** Waiting calls: this app's, and those that other instances reported when they last asked. */
+  waiting: number;
+}
+
+/** One instance's candidacy in a leader election. */
+export interface Leadership {
+  readonly isLeader: boolean;
+  /** Withdraws, aborts a running term's signal, and resolves when that term has ended. */
+  stop(): Promise<void>;
+}
+
+/** Where the library reports what no caller is there to hear. Nest's `Logger` fits. */
+export interface LockLogger {
+  warn(message: string): void;
+  error(message: string, stack?: string): void;
+}

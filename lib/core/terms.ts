@@ -1,0 +1,103 @@
+import { hostname } from 'node:os';
+import { LockConfigError } from './errors.js';
+import { badSetting, readBoolean, readInteger, refuseUnknown } from './settings.js';
+import { EXCLUSIVE, type Share } from './share.js';
+
+export interface LockDefaults {
+  /** Longest wait for the lock. `0` is one attempt; `Infinity` is allowed. Default 2000. */
+  waitMs?: number;
+  /** How long the lock outlives a dead holder. Default 20000. */
+  leaseMs?: number;
+  /** Renew every third of the lease. Default `true`. */
+  renew?: boolean;
+  /** After this long the lock is lost: its signal aborts and renewal stops. Default none. */
+  maxHoldMs?: number;
+}
+
+export interface LockOptions extends LockDefaults {
+  /** Cancels the wait; the call rejects with the signal's reason. */
+  signal?: AbortSignal;
+  /** `false`: queue like a stranger, even when called under the same key. Default `true`. */
+  reentrant?: boolean;
+  /** `'read'` shares the lock with other readers. Default `'write'`. */
+  mode?: 'read' | 'write';
+  /** Makes the lock a semaphore, for holders whose weights sum to at most this. */
+  limit?: number;
+  /** This holder's part of `limit`. Default 1. */
+  weight?: number;
+  /** Who is asking, for `inspect` and timeouts. The decorators set `Class.method`. */
+  label?: string;
+  /** The key without its values, such as `order:#{id}`, for metrics. The decorators set it. */
+  template?: string;
+}
+
+/** A call's options, checked and with the defaults filled in. */
+export interface Terms extends Readonly<Required<LockDefaults>> {
+  readonly signal: AbortSignal | undefined;
+  readonly reentrant: boolean;
+  readonly share: Share;
+  readonly label: string;
+  readonly template: string | undefined;
+}
+
+const PROCESS_LABEL = `${hostname()}:${process.pid}`;
+const DEFAULTS = ['waitMs', 'leaseMs', 'renew', 'maxHoldMs'];
+const OPTIONS = [...DEFAULTS, 'signal', 'reentrant', 'mode', 'limit', 'weight', 'label', 'template'];
+
+const BUILT_IN: Terms = {
+  waitMs: 2000,
+  leaseMs: 20_000,
+  renew: true,
+  maxHoldMs: Infinity,
+  signal: undefined,
+  reentrant: true,
+  share: EXCLUSIVE,
+  label: PROCESS_LABEL,
+  template: undefined,
+};
+
+/** The terms of a call without options. */
+export function defaultTerms(defaults: LockDefaults = {}): Terms {
+  refuseUnknown('defaults', defaults, DEFAULTS);
+  return resolveTerms(defaults);
+}
+
+/** Throws a `LockConfigError` that names a bad option. */
+export function resolveTerms(options: LockOptions | undefined, base: Terms = BUILT_IN): Terms {
+  if (options === undefined) return base;
+  refuseUnknown('options', options, OPTIONS);
+  const { waitMs, leaseMs, renew, maxHoldMs, signal, reentrant } = options;
+  if (signal !== undefined && typeof signal?.addEventListener !== 'function') {
+    throw badSetting('signal', 'an AbortSignal', signal);
+  }
+  const label = readText('label', options.label);
+  return {
+    waitMs: readInteger('waitMs', waitMs, { min: 0, orInfinity: true }) ?? base.waitMs,
+    leaseMs: readInteger('leaseMs', leaseMs, { min: 1 }) ?? base.leaseMs,
+    renew: readBoolean('renew', renew) ?? base.renew,
+    maxHoldMs: readInteger('maxHoldMs', maxHoldMs, { min: 1, orInfinity: true }) ?? base.maxHoldMs,
+    signal,
+    reentrant: readBoolean('reentrant', reentrant) ?? true,
+    share: readShare(options),
+    label: label ? `${PROCESS_LABEL} ${label}` : PROCESS_LABEL,
+    template: readText('template', options.template),
+  };
+}
+
+function readShare(options: LockOptions): Share {
+  const { mode = 'write' } = options;
+  if (mode !== 'read' && mode !== 'write') throw badSetting('mode', `'read' or 'write'`, mode);
+  const limit = readInteger('limit', options.limit, { min: 1 });
+  const weight = readInteger('weight', options.weight, { min: 1 }) ?? 1;
+  if (weight > (limit ?? 1)) {
+    throw new LockConfigError(`weight ${weight} can never fit under limit ${limit ?? 1}.`);
+  }
+  if (mode === 'read') return { mode, limit: limit ?? Infinity, weight };
+  return limit === undefined || limit === 1 ? EXCLUSIVE : { mode, limit, weight };
+}
+
+function readText(name: string, value: unknown): string | undefined {
+  if (value === undefined) return undefined;
+  if (typeof value !== 'string') throw badSetting(name, 'a string', value);
+  return value.toWellFormed();
+}
