@@ -1,0 +1,2 @@
+export { startCluster } from './cluster.mjs';
+export { startSentinel } from './sentinel.mjs';
