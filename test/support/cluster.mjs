@@ -37,11 +37,6 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
   );
   const shardOf = (key) => owners[slotOf(key)];
 
-  const everyNode = (test) =>
-    until(async () => (await Promise.all(nodes.map(({ client }) => test(client)))).every(Boolean), {
-      timeoutMs: 30_000,
-      everyMs: 20,
-    });
   // Gossip would take seconds to spread what a MEET tells at once.
   const introduce = () =>
     Promise.all(
@@ -55,16 +50,19 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
     for (const [primary, ...standbys] of shards) {
       for (const standby of standbys) await inSync(primary, standby);
     }
-    await introduce();
-    await everyNode(async (client) => {
-      const view = await client.cluster('NODES');
-      const knows = ([primary, ...standbys]) =>
-        new RegExp(`^${primary.id} \\S+ (myself,)?master `, 'm').test(view) &&
-        standbys.every(({ id }) =>
-          new RegExp(`^${id} \\S+ (myself,)?slave ${primary.id}`, 'm').test(view),
-        );
-      return shards.every(knows) && (await client.cluster('INFO')).includes('cluster_state:ok');
-    });
+    const roles = shards.flatMap(([primary, ...standbys]) => [
+      `${primary.id} - connected`,
+      ...standbys.map(({ id }) => `${id} ${primary.id} connected`),
+    ]);
+    const agreed = async () => {
+      await introduce();
+      const views = new Set(await Promise.all(nodes.map(viewOf)));
+      const [view] = views;
+      return (
+        views.size === 1 && view.startsWith('ok') && roles.every((role) => view.includes(role))
+      );
+    };
+    await until(agreed, { timeoutMs: 30_000, everyMs: 100 });
   };
 
   await Promise.all(nodes.map(({ client }, i) => client.cluster('SET-CONFIG-EPOCH', i + 1)));
@@ -103,8 +101,8 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
       const [old, heir] = shard;
       if (!heir) throw new Error('A failover needs startCluster({ replicas: 1 }).');
       if (crash) await old.kill();
-      // FORCE holds the usual election without waiting for the node timeout.
-      await heir.client.cluster('FAILOVER', ...(crash ? ['FORCE'] : []));
+      // TAKEOVER ends as an election would, without the wait for the node timeout.
+      await heir.client.cluster('FAILOVER', ...(crash ? ['TAKEOVER'] : []));
       await until(() => isPrimary(heir));
       shard.splice(0, 2, heir, old);
       if (crash) await old.restart();
@@ -125,10 +123,26 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
         await node.client.cluster('SETSLOT', slot, 'NODE', to.id);
       }
       owners[slot] = target;
+      await settled();
     },
     async stop() {
       client.disconnect();
       await Promise.all(nodes.map((node) => node.stop()));
     },
   };
+}
+
+/** What a node believes: the cluster's state, then each node's id, primary, link and slots. */
+async function viewOf({ client }) {
+  const [info, nodes] = await Promise.all([client.cluster('INFO'), client.cluster('NODES')]);
+  const lines = nodes
+    .trim()
+    .split('\n')
+    .map((line) => line.split(' '))
+    .filter(([, , flags]) => !flags.includes('handshake'))
+    .map(([id, , , primary, , , , link, ...slots]) => [id, primary, link, ...slots].join(' '));
+  return [
+    info.match(/cluster_state:(\w+)/)[1],
+    ...lines.toSorted((a, b) => a.localeCompare(b)),
+  ].join('\n');
 }

@@ -7,7 +7,8 @@ const name = 'locks';
 const FAST_TIMERS = {
   'info-period': 100,
   'ping-period': 100,
-  'publish-period': 100,
+  // A promotion must be announced within four of these, or the other sentinels undo it.
+  'publish-period': 600,
   'ask-period': 100,
   'tilt-period': 500,
 };
