@@ -51,18 +51,18 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
       for (const standby of standbys) await inSync(primary, standby);
     }
     const roles = shards.flatMap(([primary, ...standbys]) => [
-      `${primary.id} - connected`,
-      ...standbys.map(({ id }) => `${id} ${primary.id} connected`),
+      `${primary.id} -`,
+      ...standbys.map(({ id }) => `${id} ${primary.id}`),
     ]);
     const agreed = async () => {
-      await introduce();
       const views = new Set(await Promise.all(nodes.map(viewOf)));
       const [view] = views;
       return (
         views.size === 1 && view.startsWith('ok') && roles.every((role) => view.includes(role))
       );
     };
-    await until(agreed, { timeoutMs: 30_000, everyMs: 100 });
+    if (!(await agreed())) await introduce();
+    await until(agreed, { timeoutMs: 30_000, everyMs: 20 });
   };
 
   await Promise.all(nodes.map(({ client }, i) => client.cluster('SET-CONFIG-EPOCH', i + 1)));
@@ -102,8 +102,12 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
       if (!heir) throw new Error('A failover needs startCluster({ replicas: 1 }).');
       if (crash) await old.kill();
       // TAKEOVER ends as an election would, without the wait for the node timeout.
-      await heir.client.cluster('FAILOVER', ...(crash ? ['TAKEOVER'] : []));
-      await until(() => isPrimary(heir));
+      const promote = async () => {
+        // Refused, or dropped, while the bus link between the two is being reopened.
+        await heir.client.cluster('FAILOVER', ...(crash ? ['TAKEOVER'] : [])).catch(() => {});
+        return until(() => isPrimary(heir), { timeoutMs: 1000 }).catch(() => false);
+      };
+      await until(promote, { timeoutMs: 30_000 });
       shard.splice(0, 2, heir, old);
       if (crash) await old.restart();
       await settled();
@@ -132,7 +136,7 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
   };
 }
 
-/** What a node believes: the cluster's state, then each node's id, primary, link and slots. */
+/** What a node believes: the cluster's state, then each node's id, primary and slots. */
 async function viewOf({ client }) {
   const [info, nodes] = await Promise.all([client.cluster('INFO'), client.cluster('NODES')]);
   const lines = nodes
@@ -140,7 +144,7 @@ async function viewOf({ client }) {
     .split('\n')
     .map((line) => line.split(' '))
     .filter(([, , flags]) => !flags.includes('handshake'))
-    .map(([id, , , primary, , , , link, ...slots]) => [id, primary, link, ...slots].join(' '));
+    .map(([id, , , primary, , , , , ...slots]) => [id, primary, ...slots].join(' '));
   return [
     info.match(/cluster_state:(\w+)/)[1],
     ...lines.toSorted((a, b) => a.localeCompare(b)),

@@ -33,7 +33,7 @@ export async function startRedis({ args = [], config = [], password, port, tls =
       configFile,
       ...(tls ? tlsArgs(folder, candidate) : ['--port', candidate]),
       ...(password ? ['--requirepass', password, '--masterauth', password] : []),
-      ...(args.includes('--sentinel') ? [] : ['--save', '', '--repl-diskless-sync-delay', 0]),
+      ...(args.includes('--sentinel') ? [] : ['--save', '', '--repl-diskless-sync', 'no']),
       '--bind',
       host,
       ...args,

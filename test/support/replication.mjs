@@ -4,7 +4,7 @@ import { until } from './wait.mjs';
 export const isPrimary = async (node) =>
   node.isRunning && (await node.client.role())[0] === 'master';
 
-/** Resolves once `replica` has acknowledged a write of `primary`, so that WAIT counts it. */
+/** Resolves once `replica` follows `primary` and has all that was written to it so far. */
 export function inSync(primary, replica) {
   return until(async () => {
     const [[, , port, state], info] = await Promise.all([
@@ -13,7 +13,6 @@ export function inSync(primary, replica) {
     ]);
     if (port !== primary.port || state !== 'connected') return false;
     if (!info.includes(`port=${replica.port},state=online`)) return false;
-    // After a full sync the stream starts only at the replica's first acknowledgement.
     const offset = Number(info.match(/master_repl_offset:(\d+)/)[1]);
     return (await replica.client.role())[4] >= offset;
   });

@@ -6,7 +6,8 @@ import { until } from './wait.mjs';
 const name = 'locks';
 const FAST_TIMERS = {
   'info-period': 100,
-  'ping-period': 100,
+  // A replica is promoted only if its INFO, read once a second, is younger than five of these.
+  'ping-period': 500,
   // A promotion must be announced within four of these, or the other sentinels undo it.
   'publish-period': 600,
   'ask-period': 100,
