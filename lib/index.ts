@@ -1,0 +1,40 @@
+export { DistributedLockModule } from './distributed-lock.module.js';
+
+export {
+  LockConfigError,
+  LockError,
+  type LockErrorCode,
+  LockKeyError,
+  LockLostError,
+  LockNotHeldError,
+  LockTimeoutError,
+  LockUnavailableError,
+} from './core/errors.js';
+export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
+export { lockKey } from './core/keys.js';
+export type { Leadership, Lock, LockHolder, LockInfo } from './core/lock.js';
+export type { LockDefaults, LockOptions } from './core/terms.js';
+
+export { MemoryLockStore } from './memory/memory-lock.store.js';
+export type { RedisConnection } from './redis/connection-settings.js';
+
+export { attachLocks } from './nest/attach-locks.js';
+export { fromRequest } from './nest/keys/from-request.js';
+export { LockParam } from './nest/keys/lock-param.decorator.js';
+export { LockInterceptor } from './nest/lock.interceptor.js';
+export { LockService } from './nest/lock.service.js';
+export type { LockDecorator } from './nest/locked-method.js';
+export type {
+  DistributedLockOptions,
+  DistributedLockOptionsFactory,
+} from './nest/module-options.js';
+export { type LockConfigSource, lockOptionsFromConfig } from './nest/options-from-config.js';
+export { RunOnce, type RunOnceOptions } from './nest/run-once.decorator.js';
+export { type LockKeySource, WithLock } from './nest/with-lock.decorator.js';
+
+export { userAssetKey, type UserId } from './user-asset/user-asset-key.js';
+export { UserAssetLock } from './user-asset/user-asset-lock.service.js';
+export {
+  type UserIdSource,
+  WithUserAssetLock,
+} from './user-asset/with-user-asset-lock.decorator.js';

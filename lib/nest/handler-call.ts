@@ -1,0 +1,62 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { ExecutionContext } from '@nestjs/common';
+import type { LockOptions } from '../core/terms.js';
+import { cancelledBy, holdKeys } from './hold.js';
+import type { KeyReaders, Keys } from './keys/key-sources.js';
+import type { LockService } from './lock.service.js';
+
+/** One lock decorator on one method. */
+export interface MethodLock extends KeyReaders {
+  readonly options: LockOptions;
+}
+
+/** Metadata on a decorated method: its `MethodLock`s, outermost first. */
+export const METHOD_LOCKS = Symbol('METHOD_LOCKS');
+
+export function methodLocks(method: object): readonly MethodLock[] {
+  return Reflect.getMetadata(METHOD_LOCKS, method) ?? [];
+}
+
+/** Set by `LockInterceptor`, and only around handlers that carry a lock decorator. */
+export const handlerCalls = new AsyncLocalStorage<HandlerCall>();
+
+/** What the interceptor and the decorators of a locked handler share during one request. */
+export class HandlerCall {
+  readonly requestKeys = new Map<MethodLock, Keys>();
+  /** The error of a wait that guarded the handler. Nothing has run, so the client may try again. */
+  refusal: unknown;
+  private readonly uncalled: Set<MethodLock>;
+
+  constructor(
+    readonly context: ExecutionContext,
+    locks: readonly MethodLock[],
+    private readonly hangUp: AbortSignal | undefined,
+  ) {
+    this.uncalled = new Set(locks);
+  }
+
+  /** Whether this call of the method is Nest's call of the handler. Any later one is deeper in. */
+  claim(lock: MethodLock): boolean {
+    return this.uncalled.delete(lock);
+  }
+
+  /** Holds keys that guard the handler itself: the only wait that a hang-up may cancel. */
+  async guard(
+    locks: LockService,
+    keys: Keys,
+    work: () => unknown,
+    options: LockOptions,
+  ): Promise<unknown> {
+    let started = false;
+    const start = (): unknown => {
+      started = true;
+      return work();
+    };
+    try {
+      return await holdKeys(locks, keys, start, cancelledBy(this.hangUp, options));
+    } catch (error) {
+      if (!started) this.refusal = error;
+      throw error;
+    }
+  }
+}

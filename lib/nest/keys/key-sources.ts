@@ -1,0 +1,92 @@
+import { inspect } from 'node:util';
+import { LockConfigError, LockKeyError } from '../../core/errors.js';
+import { RequestSource } from './from-request.js';
+import type { Signature } from './signature.js';
+
+type Computed<Value> = Value | null | undefined | readonly (Value | null | undefined)[];
+
+/** Text that refers to parameters, a function of the arguments, or `fromRequest(...)`. */
+export type KeySource<Value> =
+  string | ((...args: any[]) => Computed<Value>) | RequestSource<Computed<Value>>;
+
+/** What tells `@WithLock` and `@WithUserAssetLock` apart. */
+export interface KeyFormat {
+  /** What a source that is text means. */
+  compile(text: string, signature: Signature): (args: readonly unknown[]) => string;
+  /** The key for one result of a function. */
+  toKey(value: unknown): string;
+  /** For metrics. Without it, the text sources stand for themselves. */
+  template?: string;
+}
+
+/** One key, or several. The single key spares most calls an array. */
+export type Keys = string | string[];
+
+type Reader<Input> = (input: Input, instance?: unknown) => Keys;
+
+/** A decorator's sources, parsed once. Each reader is absent if no source is of its kind. */
+export interface KeyReaders {
+  readonly fromArguments: Reader<unknown[]> | undefined;
+  readonly fromRequest: Reader<unknown> | undefined;
+  readonly template: string;
+}
+
+export function compileSources(
+  given: unknown,
+  format: KeyFormat,
+  signature: Signature,
+): KeyReaders {
+  const { label } = signature;
+  const sources: unknown[] = Array.isArray(given) && given.length > 0 ? given : [given];
+  const ofArguments: Reader<unknown[]>[] = [];
+  const ofRequest: Reader<unknown>[] = [];
+
+  for (const source of sources) {
+    if (typeof source === 'string') {
+      ofArguments.push(explained(label, `'${source}'`, format.compile(source, signature)));
+    } else if (typeof source === 'function') {
+      const read: Reader<unknown[]> = (args, self) => toKeys(source.apply(self, args), format);
+      ofArguments.push(explained(label, 'its key function', read));
+    } else if (source instanceof RequestSource) {
+      const read: Reader<unknown> = (request) => toKeys(source.pick(request), format);
+      ofRequest.push(explained(label, 'fromRequest', read));
+    } else {
+      throw new LockConfigError(
+        `${label} must lock a string, a function, fromRequest(...) or a non-empty array of them, ` +
+          `not ${inspect(source, { depth: 0 })}.`,
+      );
+    }
+  }
+
+  const templates = sources.map((source) => (typeof source === 'string' ? source : label));
+  return {
+    fromArguments: combined(ofArguments),
+    fromRequest: combined(ofRequest),
+    template: format.template ?? [...new Set(templates)].join(', '),
+  };
+}
+
+function toKeys(result: unknown, format: KeyFormat): Keys {
+  if (!Array.isArray(result)) return format.toKey(result);
+  if (result.length === 0) throw new LockKeyError('The list is empty.');
+  return Array.from(result, (value) => format.toKey(value));
+}
+
+/** A `TypeError` is how `dto.user.id` in a function says that the id is missing. */
+function explained<Input>(label: string, source: string, read: Reader<Input>): Reader<Input> {
+  return (input, instance) => {
+    try {
+      return read(input, instance);
+    } catch (cause) {
+      if (!(cause instanceof LockKeyError || cause instanceof TypeError)) throw cause;
+      throw new LockKeyError(`${label} got no lock key from ${source}: ${cause.message}`, {
+        cause,
+      });
+    }
+  };
+}
+
+function combined<Input>(readers: Reader<Input>[]): Reader<Input> | undefined {
+  if (readers.length <= 1) return readers[0];
+  return (input, instance) => readers.flatMap((read) => read(input, instance));
+}

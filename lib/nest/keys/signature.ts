@@ -1,0 +1,86 @@
+import { LockConfigError } from '../../core/errors.js';
+import { lockParams } from './lock-param.decorator.js';
+import { type Parameter, parseParameters, type Step } from './parameter-names.js';
+
+/** Where Nest keeps what `@Param()`, `@Query()`, `@Body()`, `@Args()` and their like were given. */
+const ROUTE_ARGUMENTS = '__routeArguments__';
+
+interface RouteArgument {
+  index: number;
+  data?: unknown;
+  /** Set by custom decorators, whose `data` need not be a name. */
+  factory?: unknown;
+}
+
+/** The names by which a decorator may refer to a method's arguments. */
+export class Signature {
+  /** `Class.method`. */
+  readonly label: string;
+  /** A name is looked up in the first of these that has it. */
+  private readonly ranks: Parameter[][];
+  private readonly isHidden: boolean;
+
+  constructor(prototype: object, method: string | symbol, source: string) {
+    this.label = `${prototype.constructor.name}.${String(method)}`;
+    const declared = parseParameters(source);
+    this.isHidden = declared.length === 0;
+    this.ranks = [
+      lockParams(prototype, method),
+      [...declared, ...routeParams(prototype, method)],
+      declared.flatMap(destructuredProperty),
+    ];
+  }
+
+  /** The way from the arguments to `'userId'` or `'dto.user.id'`. It never guesses. */
+  resolve(reference: string): Step[] {
+    const [name = '', ...properties] = reference.trim().split('.');
+    if (![name, ...properties].every((part) => /^[^\s[\]()?#]+$/.test(part))) {
+      throw new LockConfigError(
+        `${this.label}: '${reference}' is not a parameter's name or a path such as 'dto.user.id'.`,
+      );
+    }
+    const [match, ...others] =
+      this.ranks
+        .map((rank) => rank.filter((parameter) => parameter.name === name))
+        .find((matches) => matches.length > 0) ?? [];
+    if (match === undefined) throw this.unknown(name);
+    if (others.some((other) => placeOf(other) !== placeOf(match))) {
+      throw new LockConfigError(
+        `${this.label} has several parameters called '${name}'. ` +
+          `Mark one, and only one, with @LockParam('${name}').`,
+      );
+    }
+    return [...match.path, ...properties.map((key) => ({ key }))];
+  }
+
+  private unknown(name: string): LockConfigError {
+    const names = [...new Set(this.ranks.flat().map((parameter) => parameter.name))];
+    const sentences = [
+      `${this.label} has no parameter '${name}'.`,
+      names.length > 0 && `Its parameters are: ${names.join(', ')}.`,
+      this.isHidden
+        ? 'It declares none, or a decorator below the lock hides its signature.'
+        : `Use one of them or a path such as '${names[0]}.${name}'. A minifier may have renamed it.`,
+      `Mark the parameter with @LockParam('${name}'), or give a function of the arguments.`,
+    ];
+    return new LockConfigError(sentences.filter(Boolean).join(' '));
+  }
+}
+
+function routeParams(prototype: object, method: string | symbol): Parameter[] {
+  const all: Record<string, RouteArgument> =
+    Reflect.getMetadata(ROUTE_ARGUMENTS, prototype.constructor, method) ?? {};
+  return Object.values(all).flatMap(({ index, data, factory }) =>
+    typeof data === 'string' && !factory ? [{ name: data, path: [{ key: index }] }] : [],
+  );
+}
+
+/** `{ userId: id }` also answers to `userId`, which is all that a minifier leaves of `{ userId }`. */
+function destructuredProperty({ path }: Parameter): Parameter[] {
+  const name = path.at(-1)?.key;
+  return typeof name === 'string' ? [{ name, path }] : [];
+}
+
+function placeOf({ path }: Parameter): string {
+  return JSON.stringify(path.map((step) => step.key));
+}

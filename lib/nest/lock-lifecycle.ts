@@ -1,0 +1,39 @@
+import { Inject, Injectable } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { attachToCustomProviders } from './attach-locks.js';
+import type { LockEngine } from './lock-engine.js';
+import { LockService } from './lock.service.js';
+
+export const LOCK_ENGINE = Symbol('LOCK_ENGINE');
+
+/** Starts the engine before the app's own hooks, and stops it around them. */
+@Injectable()
+export class LockLifecycle {
+  private firstToStop: object | undefined;
+
+  constructor(
+    @Inject(LOCK_ENGINE) private readonly engine: LockEngine,
+    @Inject(LockService) private readonly locks: LockService,
+    @Inject(ModulesContainer) private readonly modules: ModulesContainer,
+  ) {}
+
+  get isClosing(): boolean {
+    return this.firstToStop !== undefined;
+  }
+
+  /** Not in a provider's factory: an app whose injection fails must leave no connection open. */
+  async start(): Promise<void> {
+    attachToCustomProviders(this.modules, this.locks);
+    if (!this.engine.settings.lazyConnect) await this.engine.connect();
+  }
+
+  beginShutdown(bookend: object): void {
+    this.firstToStop ??= bookend;
+    this.engine.locker.beginShutdown();
+  }
+
+  /** Only the later bookend closes, so that other modules can use locks while they drain. */
+  async finishShutdown(bookend: object): Promise<void> {
+    if (bookend !== this.firstToStop) await this.engine.locker.close();
+  }
+}

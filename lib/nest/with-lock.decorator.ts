@@ -1,0 +1,24 @@
+import { checkKey } from '../core/keys.js';
+import type { LockOptions } from '../core/terms.js';
+import type { KeyFormat, KeySource } from './keys/key-sources.js';
+import { compileTemplate } from './keys/key-template.js';
+import { type LockDecorator, lockMethod } from './locked-method.js';
+
+/** A template such as `'order:#{dto.orderId}'`, a function of the arguments, or `fromRequest`. */
+export type LockKeySource = KeySource<string>;
+
+export const WHOLE_KEYS: KeyFormat = {
+  compile: compileTemplate,
+  toKey(value) {
+    checkKey(value as string);
+    return value as string;
+  },
+};
+
+/** Runs the method under a lock on `key`, or on all of several. Put it above `@Transactional()`. */
+export function WithLock(
+  key: LockKeySource | readonly LockKeySource[],
+  options?: LockOptions,
+): LockDecorator {
+  return lockMethod(key, WHOLE_KEYS, options);
+}

@@ -1,0 +1,65 @@
+import { LockConfigError } from '../core/errors.js';
+import { type LockOptions, resolveTerms } from '../core/terms.js';
+import { injectLocks } from './attach-locks.js';
+import { Signature } from './keys/signature.js';
+
+export type Method = (this: unknown, ...args: unknown[]) => unknown;
+
+/** A method decorator that compiles only on methods that return a `Result`. */
+export type DecoratorOf<Result> = <M extends (...args: any[]) => Result>(
+  prototype: object,
+  name: string | symbol,
+  descriptor: TypedPropertyDescriptor<M>,
+) => void;
+
+export interface DecoratedMethod {
+  readonly method: Method;
+  readonly signature: Signature;
+  /** The class named by the return type's annotation, if the compiler recorded one. */
+  readonly returnType: { prototype?: unknown } | undefined;
+}
+
+/** Our wrappers pass their arguments on unchanged, so stacked decorators see the same names. */
+const originals = new WeakMap<Method, Method>();
+
+/** Replaces a method with `wrap`'s result, which keeps the method's name and metadata. */
+export function wrapMethod(wrap: (decorated: DecoratedMethod) => Method): DecoratorOf<unknown> {
+  return (prototype, name, descriptor: PropertyDescriptor | undefined) => {
+    if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
+      throw new LockConfigError(`Only instance methods can be locked; ${String(name)} is not one.`);
+    }
+    const method: Method = descriptor.value;
+    const original = originals.get(method) ?? method;
+    const wrapper = wrap({
+      method,
+      signature: new Signature(prototype, name, Function.prototype.toString.call(original)),
+      returnType: Reflect.getOwnMetadata('design:returntype', prototype, name),
+    });
+    originals.set(wrapper, original);
+    disguise(wrapper, method);
+    injectLocks(prototype);
+    descriptor.value = wrapper;
+  };
+}
+
+/** Checks a decorator's options when the class is defined, and names the method in the error. */
+export function checkOptions(label: string, check: () => LockOptions | undefined): void {
+  try {
+    resolveTerms(check());
+  } catch (cause) {
+    throw new LockConfigError(`${label}: ${(cause as Error).message}`, { cause });
+  }
+}
+
+function disguise(wrapper: Method, method: Method): void {
+  Object.defineProperties(wrapper, {
+    name: { value: method.name },
+    length: { value: method.length },
+  });
+  for (const key of Reflect.getOwnMetadataKeys(method)) {
+    if (Reflect.hasOwnMetadata(key, wrapper)) continue;
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
+  }
+  // A decorator above ours that marks `prototype[name]` still marks the method, not the wrapper.
+  Object.setPrototypeOf(wrapper, method);
+}
