@@ -3,7 +3,7 @@ import { APP_FILTER, APP_INTERCEPTOR } from '@nestjs/core';
 import { LockFarEndModule, LockNearEndModule } from './nest/bookend.modules.js';
 import { createLockEngine, type LockEngine } from './nest/lock-engine.js';
 import { LOCK_ENGINE, LockLifecycle } from './nest/lock-lifecycle.js';
-import { LockRpcFilter } from './nest/lock-rpc.filter.js';
+import { LockExceptionFilter } from './nest/lock-exception.filter.js';
 import { LockInterceptor } from './nest/lock.interceptor.js';
 import { LockService } from './nest/lock.service.js';
 import type { DistributedLockOptions } from './nest/module-options.js';
@@ -31,7 +31,7 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
     LockLifecycle,
     UserAssetLock,
     { provide: APP_INTERCEPTOR, useClass: LockInterceptor },
-    { provide: APP_FILTER, useClass: LockRpcFilter },
+    { provide: APP_FILTER, useClass: LockExceptionFilter },
   ],
   exports: [LockService, UserAssetLock, LockLifecycle, LOCK_ENGINE],
 })

@@ -11,31 +11,41 @@ const RESPONSES: Record<LockErrorCode, { statusCode: number; message: string }> 
   LOCK_UNAVAILABLE: { statusCode: 503, message: 'The lock service is unavailable.' },
 };
 
+export interface LockResponse {
+  statusCode: number;
+  message: string;
+  code: LockErrorCode;
+}
+
+export function responseTo({ code }: LockError): LockResponse {
+  return { ...RESPONSES[code], code };
+}
+
 export class LockHttpException extends HttpException {
   constructor(cause: LockError) {
-    const response = RESPONSES[cause.code];
-    super({ ...response, code: cause.code }, response.statusCode, { cause });
+    const response = responseTo(cause);
+    super(response, response.statusCode, { cause });
   }
 }
 
-/** GraphQL copies an error's `extensions` into its response. */
-export class LockGraphqlException extends HttpException {
-  readonly extensions: { code: LockErrorCode; statusCode: number };
-
-  constructor(cause: LockError) {
-    const { statusCode, message } = RESPONSES[cause.code];
-    // As text: Nest's Apollo driver replaces the code of a response that has a `statusCode`.
-    super(message, statusCode, { cause });
-    this.extensions = { code: cause.code, statusCode };
-  }
-}
-
-/** `LockRpcFilter` sends its response to a microservice's client. */
+/** `LockExceptionFilter` sends its response to a microservice's client. */
 export class LockRpcException extends LockHttpException {}
 
+/** Not an `HttpException`, whose code Nest's Apollo driver would replace. */
+export class LockGraphqlException extends Error {
+  /** GraphQL copies these into its response. */
+  readonly extensions: Omit<LockResponse, 'message'>;
+
+  constructor(cause: LockError) {
+    const { message, ...extensions } = responseTo(cause);
+    super(message, { cause });
+    this.extensions = extensions;
+  }
+}
+
 /** By the type of the execution context. */
-export const EXCEPTIONS: Partial<Record<string, new (cause: LockError) => HttpException>> = {
+export const EXCEPTIONS: Partial<Record<string, new (cause: LockError) => Error>> = {
   http: LockHttpException,
-  graphql: LockGraphqlException,
   rpc: LockRpcException,
+  graphql: LockGraphqlException,
 };

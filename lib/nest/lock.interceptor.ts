@@ -6,7 +6,7 @@ import { hangUpSignal, requestOf, responseOf } from './exchange.js';
 import { HandlerCall, handlerCalls, type MethodLock, methodLocks } from './handler-call.js';
 import { cancelledBy, holdWhileSubscribed } from './hold.js';
 import type { LockEngine } from './lock-engine.js';
-import { EXCEPTIONS } from './lock-exceptions.js';
+import { EXCEPTIONS, responseTo } from './lock-exceptions.js';
 import { LOCK_ENGINE, LockLifecycle } from './lock-lifecycle.js';
 import { LockService } from './lock.service.js';
 
@@ -78,14 +78,13 @@ export class LockInterceptor implements NestInterceptor {
 
     const Exception = EXCEPTIONS[context.getType()];
     if (!this.engine.settings.mapErrors || Exception === undefined) return error;
-    const exception = new Exception(error);
-    const status = exception.getStatus();
-    // Nest logs no HttpException, and the response does not say what to mend.
+    const status = responseTo(error).statusCode;
+    // Nest logs none of these exceptions, and the response does not say what to mend.
     if (status === 500) this.logger.error(error.message, error.stack);
     const nothingRan = call?.refusal === error && context.getType() === 'http';
     if (nothingRan && (status === 409 || status === 503) && !response?.headersSent) {
       response?.setHeader('Retry-After', RETRY_AFTER_SECONDS);
     }
-    return exception;
+    return new Exception(error);
   }
 }
