@@ -1,0 +1,11 @@
+import { IsBoolean, IsInt, Max, Min } from 'class-validator';
+
+export class BurstDto {
+  @IsInt()
+  @Min(2)
+  @Max(100)
+  readonly deposits!: number;
+
+  @IsBoolean()
+  readonly locked!: boolean;
+}

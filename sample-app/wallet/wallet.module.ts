@@ -1,0 +1,14 @@
+import { Module } from '@nestjs/common';
+import { DatabaseModule } from '../database/database.module.js';
+import { PaymentsModule } from '../payments/payments.module.js';
+import { AccountsRepository } from './accounts.repository.js';
+import { ReconciliationService } from './reconciliation.service.js';
+import { WalletController } from './wallet.controller.js';
+import { WalletService } from './wallet.service.js';
+
+@Module({
+  imports: [DatabaseModule, PaymentsModule],
+  controllers: [WalletController],
+  providers: [WalletService, AccountsRepository, ReconciliationService],
+})
+export class WalletModule {}
