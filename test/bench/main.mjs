@@ -1,0 +1,119 @@
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { availableParallelism, cpus, totalmem, type } from 'node:os';
+import { Redis } from 'ioredis';
+import { buildPeer, CURRENT_REDISSON } from '../interop/java.mjs';
+import { startProxy } from '../support/proxy.mjs';
+import { startRedis } from '../support/redis-server.mjs';
+import { drawChart } from './chart.mjs';
+import { CONTENDERS, DECORATOR, OURS } from './contenders.mjs';
+import { readFlags } from './flags.mjs';
+import { atMost, figure, print, targetTable } from './markdown.mjs';
+import { raceChecks, raceTable } from './race-report.mjs';
+import { median, race } from './race.mjs';
+import { SCALE } from './scale.mjs';
+import { SEMAPHORE, WORKLOADS } from './workloads.mjs';
+
+/** Each prints its tables and returns its checks. */
+const SECTIONS = {
+  async loopback(context) {
+    print(`## On loopback (PING takes ${await pingMs(context.address)} ms)`);
+    const races = await raceWorkloads(context, '');
+    if (context.chart) {
+      writeFileSync(new URL('../../docs/performance.svg', import.meta.url), drawChart(races));
+    }
+    return races.flatMap(({ name, results, workload }) => raceChecks(name, results, workload));
+  },
+
+  async network(context) {
+    const proxy = await startProxy(context.address.port);
+    try {
+      proxy.delay(1);
+      const address = { ...context.address, port: proxy.port };
+      print(`## With 1 ms added each way (PING takes ${await pingMs(address)} ms)`);
+      const races = await raceWorkloads({ ...context, address }, '+1 ms');
+      return races.flatMap(({ title, results, workload }) => raceChecks(title, results, workload));
+    } finally {
+      await proxy.stop();
+    }
+  },
+
+  async decorator(context) {
+    const workload = WORKLOADS.wide;
+    // The difference is small beside the noise, so it gets more rounds.
+    const settings = { workload, names: [OURS, DECORATOR], rounds: context.rounds * 2 + 1 };
+    const results = await race({ ...context, ...settings, title: 'decorator' });
+    print('## `withLock` and `@WithUserAssetLock`, in wide', raceTable(results, workload));
+    const [service, decorator] = results;
+    return [atMost('decorator: cost', (service.rate / decorator.rate - 1) * 100, 10, '%')];
+  },
+
+  async semaphore(context) {
+    const names = [OURS, 'redis-semaphore'];
+    const results = await race({ ...context, workload: SEMAPHORE, names, title: 'semaphore' });
+    print(`## Semaphore: ${SEMAPHORE.about}`, raceTable(results, SEMAPHORE));
+    return raceChecks('semaphore', results, SEMAPHORE);
+  },
+
+  ...SCALE,
+};
+
+async function raceWorkloads(context, suffix) {
+  const races = [];
+  for (const name of context.workloads) {
+    const workload = WORKLOADS[name];
+    const title = `${name} ${suffix}`.trim();
+    const results = await race({ ...context, workload, title });
+    print(`### ${title}: ${workload.about}`, raceTable(results, workload));
+    races.push({ name, title, workload, results });
+  }
+  return races;
+}
+
+async function pingMs(address) {
+  const redis = new Redis(address);
+  const times = [];
+  while (times.length < 200) {
+    const start = performance.now();
+    await redis.ping();
+    times.push(performance.now() - start);
+  }
+  redis.disconnect();
+  return figure(median(times));
+}
+
+async function describeSetting({ client, names, rounds }) {
+  const versionOf = (folder, name) => {
+    const manifest = new URL(`${folder}/node_modules/${name}/package.json`, import.meta.url);
+    return `${name} ${JSON.parse(readFileSync(manifest, 'utf8')).version}`;
+  };
+  const software = [
+    `Node ${process.versions.node}`,
+    `Redis ${/redis_version:(\S+)/.exec(await client.info('server'))[1]}`,
+    versionOf('../..', 'ioredis'),
+    versionOf('../..', '@nestjs/core'),
+    ...names.filter((name) => CONTENDERS[name].peer).map((name) => versionOf('.', name)),
+    ...(names.includes('redisson') ? [`Redisson ${CURRENT_REDISSON}`] : []),
+  ];
+  const memory = Math.round(totalmem() / 2 ** 30);
+  return [
+    `- Hardware: ${availableParallelism()} cores of ${cpus()[0].model}, ${memory} GiB, ${type()}.`,
+    `- Software: ${software.join(', ')}.`,
+    `- Medians of interleaved rounds (${rounds}); timeouts and lost updates are totals.`,
+    '- A wait runs from the call to the start of its body, or to its timeout.',
+  ].join('\n');
+}
+
+const flags = readFlags();
+if (flags.profile) mkdirSync(flags.profile, { recursive: true });
+if (flags.names.includes('redisson')) buildPeer(CURRENT_REDISSON);
+const server = await startRedis();
+try {
+  const { client, host, port } = server;
+  const context = { ...flags, client, address: { host, port } };
+  print('# Benchmark', await describeSetting(context));
+  const checks = [];
+  for (const section of flags.sections) checks.push(...(await SECTIONS[section](context)));
+  print('## Targets', targetTable(checks), `The run took ${figure(process.uptime())} s.`);
+} finally {
+  await server.stop();
+}

@@ -1,0 +1,30 @@
+import { createRequire } from 'node:module';
+
+// murlock installs a Nest of its own in this folder. The library must get the project's.
+const fromProject = createRequire(new URL('../../package.json', import.meta.url));
+const { Module } = fromProject('@nestjs/common');
+const { NestFactory } = fromProject('@nestjs/core');
+const { DistributedLockModule, LockService, WithUserAssetLock } =
+  fromProject('nestjs-distributed-lock');
+
+class Wallet {
+  async update(userId, body) {
+    await body();
+  }
+}
+const update = Object.getOwnPropertyDescriptor(Wallet.prototype, 'update');
+Object.defineProperty(
+  Wallet.prototype,
+  'update',
+  Reflect.decorate([WithUserAssetLock('userId')], Wallet.prototype, 'update', update),
+);
+
+/** The built library in a real Nest application, with every option at its default. */
+export async function startApp(redis) {
+  class BenchModule {}
+  Module({ imports: [DistributedLockModule.forRoot({ redis })], providers: [Wallet] })(BenchModule);
+  const app = await NestFactory.createApplicationContext(BenchModule, {
+    logger: ['warn', 'error'],
+  });
+  return { locks: app.get(LockService), wallet: app.get(Wallet) };
+}

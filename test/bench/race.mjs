@@ -1,0 +1,134 @@
+import { join } from 'node:path';
+import { CURRENT_REDISSON, startPeer } from '../interop/java.mjs';
+import { startChild } from './child.mjs';
+import { CONTENDERS } from './contenders.mjs';
+import { metered } from './server-stats.mjs';
+
+const WARM_UP_MS = 300;
+const HEAT_MS = 400;
+
+let runs = 0;
+
+/**
+ * Runs one workload for each of `names`, every contender in processes of its own. A heat picks
+ * each one's fastest variant; then they take turns, so that a noisy minute costs them all alike.
+ */
+export async function race({ title, workload, names, client, address, rounds, seconds, profile }) {
+  const teams = [];
+  try {
+    for (const name of names) teams.push(await qualify(name, workload, client, address));
+    const results = new Map(teams.map((team) => [team, []]));
+    for (let round = 0; round < rounds; round++) {
+      const first = round % teams.length;
+      for (const team of [...teams.slice(first), ...teams.slice(0, first)]) {
+        const stem = `${title}-${team.name}-${round + 1}`.replace(/\W+/g, '-');
+        const ms = (seconds ?? workload.seconds) * 1000;
+        results.get(team).push(await team.run(ms, profile && join(profile, stem)));
+      }
+    }
+    return teams.map((team) => summarise(team, results.get(team)));
+  } finally {
+    await Promise.all(teams.map((team) => team.stop()));
+  }
+}
+
+async function qualify(name, workload, client, address) {
+  const { variants = [{}], warmUpMs = WARM_UP_MS } = CONTENDERS[name];
+  let best;
+  for (const variant of variants) {
+    const team = await startTeam(name, variant, workload, client, address);
+    await team.run(warmUpMs);
+    const { rate } = await team.run(HEAT_MS);
+    if (best && best.rate >= rate) {
+      await team.stop();
+    } else {
+      await best?.team.stop();
+      best = { team, rate };
+    }
+  }
+  return best.team;
+}
+
+async function startTeam(name, variant, workload, client, address) {
+  const start = CONTENDERS[name].java ? startJavaWorker : startNodeWorker;
+  const workers = await Promise.all(
+    Array.from({ length: workload.processes }, () =>
+      start({ name, variant, address, limit: workload.limit }),
+    ),
+  );
+  return {
+    name,
+    variant,
+    stop: () => Promise.all(workers.map((worker) => worker.stop())),
+    async run(ms, profile) {
+      const job = { ...workload, key: `run${++runs}`, ms };
+      const redis = await metered(client, () =>
+        Promise.all(
+          workers.map((worker, index) =>
+            worker.run({ ...job, profile: profile && `${profile}-${index + 1}.cpuprofile` }),
+          ),
+        ),
+      );
+      return score(job, redis, Number(await client.get(`${job.key}-data`)));
+    },
+  };
+}
+
+async function startNodeWorker(settings) {
+  const child = startChild('./race.worker.mjs');
+  await child.ask('open', settings);
+  return { run: (job) => child.ask('run', job), stop: () => child.stop() };
+}
+
+async function startJavaWorker({ address }) {
+  const peer = await startPeer(CURRENT_REDISSON, address, { fullSpeed: true });
+  return {
+    run: ({ key, body, ...job }) =>
+      peer.race({ ...job, name: key, counter: body === 'update' ? `${key}-data` : undefined }),
+    stop: () => peer.kill(),
+  };
+}
+
+function score({ body, ms }, { result: tallies, reads, cpuMs }, counter) {
+  const total = (field) => sum(tallies.map((tally) => tally[field] ?? 0));
+  const waits = Float64Array.from(tallies.flatMap((tally) => tally.waits)).sort();
+  const percentile = (share) => waits[Math.ceil(waits.length * share) - 1];
+  return {
+    rate: total('inTime') / (ms / 1000),
+    p50: percentile(0.5),
+    p99: percentile(0.99),
+    max: percentile(1),
+    roundTrips: reads / total('done'),
+    redisMicros: (cpuMs * 1000) / total('done'),
+    timeouts: total('timeouts'),
+    overlaps: body === 'update' ? total('done') - counter : total('overLimit'),
+  };
+}
+
+/** Medians, except that failures add up: a median would hide the one round that had any. */
+function summarise({ name, variant }, rounds) {
+  const values = (field) => rounds.map((round) => round[field]);
+  const medians = ['rate', 'p50', 'p99', 'max', 'roundTrips', 'redisMicros'].map((field) => [
+    field,
+    median(values(field)),
+  ]);
+  return {
+    name,
+    variant,
+    ...Object.fromEntries(medians),
+    slowest: Math.min(...values('rate')),
+    fastest: Math.max(...values('rate')),
+    timeouts: sum(values('timeouts')),
+    overlaps: sum(values('overlaps')),
+  };
+}
+
+export function median(values) {
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = (sorted.length - 1) / 2;
+  return (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2;
+}
+
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}

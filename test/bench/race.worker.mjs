@@ -1,0 +1,70 @@
+// One process of one contender. test/interop/java/Workload.java is its twin for Redisson.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
+import { serve } from './child.mjs';
+import { CONTENDERS } from './contenders.mjs';
+import { profiled } from './profile.mjs';
+
+let contender;
+let call;
+let data;
+
+const BODIES = {
+  empty: () => {},
+  async update({ key, insideMs }) {
+    const value = Number(await data.get(`${key}-data`));
+    if (insideMs) await sleep(insideMs);
+    await data.set(`${key}-data`, value + 1);
+  },
+  async visit({ key, insideMs, limit }, tally) {
+    if ((await data.incr(`${key}-data`)) > limit) tally.overLimit++;
+    await sleep(insideMs);
+    await data.decr(`${key}-data`);
+  },
+};
+
+async function run(job) {
+  const tally = { done: 0, inTime: 0, timeouts: 0, overLimit: 0, waits: [] };
+  const work = BODIES[job.body];
+  const end = performance.now() + job.ms;
+  let serial = 0;
+
+  async function caller() {
+    let asked;
+    let entered;
+    const body = () => {
+      entered = true;
+      tally.waits.push(performance.now() - asked);
+      return work(job, tally);
+    };
+    while ((asked = performance.now()) < end) {
+      entered = false;
+      try {
+        await call(job.body === 'empty' ? `${job.key}-${serial++}` : job.key, body);
+      } catch (error) {
+        if (entered || !contender.isTimeout?.(error)) throw error;
+      }
+      if (entered) {
+        tally.done++;
+        if (performance.now() <= end) tally.inTime++;
+      } else {
+        tally.timeouts++;
+        tally.waits.push(performance.now() - asked);
+      }
+      if (job.pauseMs) await sleep(job.pauseMs);
+    }
+  }
+
+  await Promise.all(Array.from({ length: job.callers }, caller));
+  return tally;
+}
+
+serve({
+  async open({ name, address, variant, limit }) {
+    contender = CONTENDERS[name];
+    call = await contender.open(address, variant, limit);
+    data = new Redis(address);
+    await data.ping();
+  },
+  run: (job) => profiled(job.profile, () => run(job)),
+});

@@ -1,0 +1,66 @@
+/** What every contender is allowed: the library's own defaults, and a brisk poll for those that poll. */
+export const WAIT_MS = 2000;
+export const LEASE_MS = 20_000;
+export const POLL_MS = 10;
+
+/**
+ * Each of `processes` × `callers` calls the lock again as soon as its last call has ended.
+ * `body` is what runs under the lock: nothing on a fresh key, or on one shared key an update
+ * (GET, then SET) or a visit (INCR, then DECR), either of which shows an overlap.
+ * A `target` is a ratio to the fastest peer: at least `rate`, at most `p99`.
+ */
+export const WORKLOADS = {
+  solo: {
+    about: 'one call at a time, fresh keys, empty body',
+    processes: 1,
+    callers: 1,
+    body: 'empty',
+    seconds: 1,
+    target: { rate: 0.85, roundTrips: 2 },
+  },
+  wide: {
+    about: '256 calls in flight, fresh keys, empty body',
+    processes: 1,
+    callers: 256,
+    body: 'empty',
+    seconds: 1,
+    target: { rate: 1.5 },
+  },
+  hot: {
+    about: '4 processes × 16 callers, one key, GET + SET inside',
+    processes: 4,
+    callers: 16,
+    body: 'update',
+    seconds: 2,
+    target: { rate: 1.5, p99: 1 / 8, noTimeout: true },
+  },
+  crowd: {
+    about: '4 processes × 16 callers, one key, GET + 5 ms + SET inside',
+    processes: 4,
+    callers: 16,
+    body: 'update',
+    insideMs: 5,
+    seconds: 3,
+    target: { rate: 0.95, noTimeout: true },
+  },
+  relay: {
+    about: '4 processes × 1 caller, one key, GET + 5 ms + SET inside, 2 ms between calls',
+    processes: 4,
+    callers: 1,
+    body: 'update',
+    insideMs: 5,
+    pauseMs: 2,
+    seconds: 1.5,
+    target: { rate: 1, p99: 1 / 4 },
+  },
+};
+
+export const SEMAPHORE = {
+  about: '4 processes × 16 callers, 8 permits, INCR + 5 ms + DECR inside',
+  processes: 4,
+  callers: 16,
+  body: 'visit',
+  limit: 8,
+  insideMs: 5,
+  seconds: 2,
+};
