@@ -13,7 +13,7 @@ export {
 export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
 export { lockKey } from './core/keys.js';
 export type { Leadership, Lock, LockHolder, LockInfo } from './core/lock.js';
-export type { LockDefaults, LockOptions } from './core/terms.js';
+export type { LeadOptions, LockDefaults, LockOptions, RunOnceOptions } from './core/terms.js';
 
 export { MemoryLockStore } from './memory/memory-lock.store.js';
 export type { RedisConnection } from './redis/connection-settings.js';
@@ -29,7 +29,7 @@ export type {
   DistributedLockOptionsFactory,
 } from './nest/module-options.js';
 export { type LockConfigSource, lockOptionsFromConfig } from './nest/options-from-config.js';
-export { RunOnce, type RunOnceOptions } from './nest/run-once.decorator.js';
+export { RunOnce } from './nest/run-once.decorator.js';
 export { type LockKeySource, WithLock } from './nest/with-lock.decorator.js';
 
 export { userAssetKey, type UserId } from './user-asset/user-asset-key.js';

@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import { type ExecutionContext, HttpException } from '@nestjs/common';
 
@@ -32,7 +31,6 @@ export function hangUpSignal(response: ServerResponse): AbortSignal {
   };
   if (response.destroyed) onClose();
   else response.once('close', onClose);
-  setMaxListeners(0, hangUp.signal);
   hangUps.set(response, hangUp.signal);
   return hangUp.signal;
 }

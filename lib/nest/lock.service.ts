@@ -1,6 +1,6 @@
 import type { Leadership, Lock, LockInfo } from '../core/lock.js';
 import type { Locker } from '../core/locker.js';
-import type { LockOptions } from '../core/terms.js';
+import type { LeadOptions, LockOptions, RunOnceOptions } from '../core/terms.js';
 
 /** Takes and inspects locks. `DistributedLockModule` provides one per app. */
 export class LockService {
@@ -70,7 +70,7 @@ export class LockService {
   }
 
   /** Runs `fn` on one instance at a time, and stands again when it ends or loses the lock. */
-  lead(key: string, fn: (lock: Lock) => unknown, options?: LockOptions): Leadership {
+  lead(key: string, fn: (lock: Lock) => unknown, options?: LeadOptions): Leadership {
     return this.locker.lead(key, fn, options);
   }
 
@@ -78,7 +78,7 @@ export class LockService {
   runOnce<T>(
     key: string,
     fn: () => T | PromiseLike<T>,
-    options: LockOptions & { windowMs: number },
+    options: RunOnceOptions,
   ): Promise<T | undefined> {
     return this.locker.runOnce(key, fn, options);
   }

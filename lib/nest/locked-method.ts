@@ -1,6 +1,6 @@
 import { isObservable, type Observable } from 'rxjs';
 import { LockConfigError } from '../core/errors.js';
-import type { LockOptions } from '../core/terms.js';
+import { type LockOptions, resolveTerms } from '../core/terms.js';
 import { locksOf } from './attach-locks.js';
 import { handlerCalls, METHOD_LOCKS, type MethodLock, methodLocks } from './handler-call.js';
 import { cancelledBy, holdKeys, holdWhileSubscribed } from './hold.js';
@@ -18,7 +18,7 @@ export function lockMethod(
 ): LockDecorator {
   return wrapMethod(({ method, signature, returnType }) => {
     const { label } = signature;
-    checkOptions(label, () => options);
+    checkOptions(label, () => resolveTerms(options));
     const readers = compileSources(sources, format, signature);
     const lock = { ...readers, options: { label, template: readers.template, ...options } };
     const hold = holder(lock, label);

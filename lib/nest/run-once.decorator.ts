@@ -1,16 +1,10 @@
 import { LockConfigError } from '../core/errors.js';
-import { badSetting, readInteger } from '../core/settings.js';
-import type { LockDefaults } from '../core/terms.js';
+import { type RunOnceOptions, runOnceTerms } from '../core/terms.js';
 import { locksOf } from './attach-locks.js';
 import { compileSources } from './keys/key-sources.js';
 import { refusingObservables } from './locked-method.js';
 import { WHOLE_KEYS } from './with-lock.decorator.js';
 import { checkOptions, type DecoratorOf, wrapMethod } from './wrap-method.js';
-
-export interface RunOnceOptions extends Omit<LockDefaults, 'waitMs'> {
-  /** Longer than the instances' clocks differ, and shorter than the time between two ticks. */
-  windowMs: number;
-}
 
 /**
  * For `@Cron` methods: of all instances that fire within the window, one runs. The others skip and
@@ -22,17 +16,11 @@ export function RunOnce(
 ): DecoratorOf<PromiseLike<unknown>> {
   return wrapMethod(({ method, signature }) => {
     const { label } = signature;
-    const { windowMs: givenWindow, ...lockOptions } = options ?? {};
-    let windowMs = 0;
-    checkOptions(label, () => {
-      windowMs = readInteger('windowMs', givenWindow, { min: 1 }) ?? 0;
-      if (windowMs === 0) throw badSetting('windowMs', 'given', givenWindow);
-      return lockOptions;
-    });
+    checkOptions(label, () => runOnceTerms(options));
     const { fromArguments, template } = compileSources(key, WHOLE_KEYS, signature);
     const oneKey = `@RunOnce on ${label} takes one key: a string, or a function that returns one.`;
     if (fromArguments === undefined || Array.isArray(key)) throw new LockConfigError(oneKey);
-    const runOptions = { label, template, ...lockOptions, windowMs };
+    const runOptions = { label, template, ...options };
     const checkResult = refusingObservables(
       `${label} returned an Observable, which no scheduler subscribes to. Return a promise.`,
     );

@@ -1,16 +1,19 @@
 import { LockConfigError } from '../core/errors.js';
-import { type LockOptions, resolveTerms } from '../core/terms.js';
 import { injectLocks } from './attach-locks.js';
 import { Signature } from './keys/signature.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
 /** A method decorator that compiles only on methods that return a `Result`. */
-export type DecoratorOf<Result> = <M extends (...args: any[]) => Result>(
-  prototype: object,
-  name: string | symbol,
-  descriptor: TypedPropertyDescriptor<M>,
-) => void;
+export interface DecoratorOf<Result> {
+  <M extends (...args: any[]) => Result>(
+    prototype: object,
+    name: string | symbol,
+    descriptor: TypedPropertyDescriptor<M>,
+  ): void;
+  /** Never chosen. With a second signature, `applyDecorators` takes it for a `MethodDecorator`. */
+  (prototype: never, name: never, descriptor: never): void;
+}
 
 export interface DecoratedMethod {
   readonly method: Method;
@@ -24,7 +27,7 @@ const originals = new WeakMap<Method, Method>();
 
 /** Replaces a method with `wrap`'s result, which keeps the method's name and metadata. */
 export function wrapMethod(wrap: (decorated: DecoratedMethod) => Method): DecoratorOf<unknown> {
-  return (prototype, name, descriptor: PropertyDescriptor | undefined) => {
+  return (prototype: object, name: string | symbol, descriptor?: PropertyDescriptor) => {
     if (typeof prototype === 'function' || typeof descriptor?.value !== 'function') {
       throw new LockConfigError(`Only instance methods can be locked; ${String(name)} is not one.`);
     }
@@ -43,9 +46,9 @@ export function wrapMethod(wrap: (decorated: DecoratedMethod) => Method): Decora
 }
 
 /** Checks a decorator's options when the class is defined, and names the method in the error. */
-export function checkOptions(label: string, check: () => LockOptions | undefined): void {
+export function checkOptions(label: string, check: () => unknown): void {
   try {
-    resolveTerms(check());
+    check();
   } catch (cause) {
     throw new LockConfigError(`${label}: ${(cause as Error).message}`, { cause });
   }
