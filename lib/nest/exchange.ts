@@ -2,6 +2,8 @@ import type { ServerResponse } from 'node:http';
 import { type ExecutionContext, HttpException } from '@nestjs/common';
 
 const GRAPHQL_CONTEXT = 2;
+/** Nest's mark on an `@Sse()` handler. */
+const EVENT_STREAM = '__sse__';
 
 /** The request as guards see it, if the handler serves HTTP or GraphQL. */
 export function requestOf(context: ExecutionContext): any {
@@ -12,9 +14,17 @@ export function requestOf(context: ExecutionContext): any {
 
 /** Node's own response. Express extends it, and Fastify keeps it in `raw`. */
 export function responseOf(context: ExecutionContext): ServerResponse | undefined {
-  if (context.getType() !== 'http') return requestOf(context)?.res;
-  const response = context.switchToHttp().getResponse();
-  return response.raw ?? response;
+  const given = context.getType() === 'http' ? context.getArgByIndex(1) : requestOf(context)?.res;
+  const response = given?.raw ?? given;
+  // Nest also calls the context 'http' when a third-party transport does not name its own.
+  return typeof response?.setHeader === 'function' ? response : undefined;
+}
+
+/** The client has left. For an event stream that is the normal end, and does not count. */
+export function isAbandoned(context: ExecutionContext): boolean {
+  const response = responseOf(context);
+  if (response === undefined || !isDisconnected(response)) return false;
+  return !Reflect.hasMetadata(EVENT_STREAM, context.getHandler());
 }
 
 /** One per response, however many resolvers of a GraphQL request wait on it. */
@@ -27,10 +37,15 @@ export function hangUpSignal(response: ServerResponse): AbortSignal {
   const hangUp = new AbortController();
   const onClose = (): void => {
     // An HttpException, so that Nest does not log it as a fault. 499 is nginx's status for this.
-    if (!response.writableEnded) hangUp.abort(new HttpException('The client hung up.', 499));
+    if (!response.headersSent) hangUp.abort(new HttpException('The client hung up.', 499));
   };
-  if (response.destroyed) onClose();
+  if (isDisconnected(response)) onClose();
   else response.once('close', onClose);
   hangUps.set(response, hangUp.signal);
   return hangUp.signal;
+}
+
+/** Under HTTP/2 this socket stands for the request's own stream. */
+function isDisconnected(response: ServerResponse): boolean {
+  return response.req?.socket?.destroyed === true;
 }

@@ -2,13 +2,14 @@ import { Inject, Injectable, Logger } from '@nestjs/common';
 import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/common';
 import { catchError, defer, type Observable } from 'rxjs';
 import { LockError } from '../core/errors.js';
-import { hangUpSignal, requestOf, responseOf } from './exchange.js';
+import { hangUpSignal, isAbandoned, requestOf, responseOf } from './exchange.js';
 import { HandlerCall, handlerCalls, type MethodLock, methodLocks } from './handler-call.js';
-import { cancelledBy, holdWhileSubscribed } from './hold.js';
+import { cancelledBy } from './hold.js';
 import type { LockEngine } from './lock-engine.js';
 import { EXCEPTIONS, responseTo } from './lock-exceptions.js';
 import { LOCK_ENGINE, LockLifecycle } from './lock-lifecycle.js';
 import { LockService } from './lock.service.js';
+import { holdWhileSubscribed, spareLockedWorkIf } from './observable-hold.js';
 
 const RETRY_AFTER_SECONDS = '1';
 
@@ -40,6 +41,8 @@ export class LockInterceptor implements NestInterceptor {
       return this.handleLocked(call, locks, next);
     });
     return handled.pipe(
+      // Nest unsubscribes when the client hangs up, but half of a payment may have happened.
+      spareLockedWorkIf(() => isAbandoned(context)),
       catchError((error: unknown) => {
         throw error instanceof LockError ? this.answer(error, context, call) : error;
       }),

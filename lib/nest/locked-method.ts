@@ -3,8 +3,9 @@ import { LockConfigError } from '../core/errors.js';
 import { type LockOptions, resolveTerms } from '../core/terms.js';
 import { locksOf } from './attach-locks.js';
 import { handlerCalls, METHOD_LOCKS, type MethodLock, methodLocks } from './handler-call.js';
-import { cancelledBy, holdKeys, holdWhileSubscribed } from './hold.js';
+import { cancelledBy, holdKeys } from './hold.js';
 import { compileSources, type KeyFormat, type Keys } from './keys/key-sources.js';
+import { holdWhileSubscribed } from './observable-hold.js';
 import { checkOptions, type DecoratorOf, type Method, wrapMethod } from './wrap-method.js';
 
 /** Taking a lock takes time, so a synchronous method cannot be locked and fails to compile. */
@@ -82,7 +83,7 @@ function promiseMethod(method: Method, hold: Hold, label: string): Method {
 function observableMethod(method: Method, hold: Hold): Method {
   return function (...args) {
     return holdWhileSubscribed(
-      (work, unsubscribed) => hold(this, args, work, unsubscribed),
+      (work, cancelled) => hold(this, args, work, cancelled),
       () => method.apply(this, args),
     );
   };

@@ -1,0 +1,62 @@
+import { fromEvent, isObservable, Observable, of, takeUntil } from 'rxjs';
+import type { MonoTypeOperatorFunction } from 'rxjs';
+
+/** True only during one `unsubscribe()`, which reaches every source before it returns. */
+let sparingLockedWork = false;
+
+/**
+ * The Observable of `produce`, under a lock from subscription until it ends. Unsubscribing cancels
+ * the wait, or ends the hold. Completion and errors are passed on after the release.
+ */
+export function holdWhileSubscribed(
+  hold: (work: () => Promise<void>, cancelled: AbortSignal) => Promise<unknown>,
+  produce: () => unknown,
+): Observable<unknown> {
+  return new Observable((subscriber) => {
+    const cancel = new AbortController();
+    const { signal } = cancel;
+
+    async function work(): Promise<void> {
+      if (signal.aborted) return;
+      // An async wrapper below the lock turns the Observable into a promise of one.
+      const produced = await produce();
+      if (signal.aborted) return;
+      await (isObservable(produced) ? produced : of(produced))
+        .pipe(takeUntil(fromEvent(signal, 'abort')))
+        .forEach((value) => subscriber.next(value));
+    }
+
+    hold(work, signal).then(
+      () => subscriber.complete(),
+      (error: unknown) => subscriber.error(error),
+    );
+    return () => {
+      if (!sparingLockedWork) cancel.abort();
+    };
+  });
+}
+
+/**
+ * If `condition` holds when the subscriber leaves, locked Observables upstream run on to their end,
+ * under their locks. All others are unsubscribed as usual.
+ */
+export function spareLockedWorkIf<T>(condition: () => boolean): MonoTypeOperatorFunction<T> {
+  return (source) =>
+    new Observable((subscriber) => {
+      // Not the subscriber itself, which would unsubscribe from the source directly.
+      const subscription = source.subscribe({
+        next: (value) => subscriber.next(value),
+        error: (error: unknown) => subscriber.error(error),
+        complete: () => subscriber.complete(),
+      });
+      return () => {
+        const before = sparingLockedWork;
+        sparingLockedWork ||= condition();
+        try {
+          subscription.unsubscribe();
+        } finally {
+          sparingLockedWork = before;
+        }
+      };
+    });
+}

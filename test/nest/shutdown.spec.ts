@@ -1,0 +1,83 @@
+import { once } from 'node:events';
+import { describe, expect, it } from '@jest/globals';
+import { Module } from '@nestjs/common';
+import { LockService, LockUnavailableError } from 'nestjs-distributed-lock';
+import { until } from '../support/wait.mjs';
+import { rejection, useApps } from './apps.js';
+
+const apps = useApps();
+
+/** A provider whose lifecycle hooks are `hooks(locks)`. */
+const hooked = (hooks) => ({ provide: 'hooks', inject: [LockService], useFactory: hooks });
+
+function inModule(provider, global) {
+  @Module({ providers: [provider] })
+  class Feature {}
+  return { imports: [{ module: Feature, global }] };
+}
+
+describe.each<any>([
+  ['the root module', (provider) => ({ providers: [provider] })],
+  ['a feature module', (provider) => inModule(provider, false)],
+  ['a global module', (provider) => inModule(provider, true)],
+])('a hook in %s', (_where, place) => {
+  it('can await drain() in onModuleDestroy while this instance leads', async () => {
+    const order = [];
+    const provider = hooked((locks) => ({
+      onModuleDestroy: () => locks.drain().then(() => order.push('drained')),
+    }));
+    // Longer than the test may take, so only the abort of the leader's signal ends the wait.
+    const options = { shutdownTimeoutMs: 120_000 };
+    const { locks, close } = await apps.start({ options, ...place(provider) });
+    const leadership = locks.lead('leader', async ({ signal }) => {
+      await once(signal, 'abort');
+      order.push('stepped down');
+    });
+    await until(() => leadership.isLeader);
+    await close();
+    expect(order).toEqual(['stepped down', 'drained']);
+    expect(await apps.held()).toEqual([]);
+  });
+
+  it('can still take a lock in onApplicationShutdown, as a draining queue does', async () => {
+    let held;
+    const provider = hooked((locks) => ({
+      onApplicationShutdown: async () => (held = await locks.withLock('job', () => apps.held())),
+    }));
+    await (await apps.start(place(provider))).close();
+    expect(held).toEqual(['job']);
+  });
+});
+
+describe('app.close()', () => {
+  it('rejects waiters, waits for holders, and leaves no connection', async () => {
+    const { locks, close } = await apps.start();
+    const [started, finish] = [apps.gate(), apps.gate()];
+    const holder = locks.withLock('k', async () => {
+      started.open();
+      await finish.promise;
+      return locks.withLock('further', () => apps.held());
+    });
+    await started.promise;
+    const waiter = rejection(locks.withLock('k', () => {}, { waitMs: Infinity }));
+
+    const closed = close();
+    expect(await waiter).toBeInstanceOf(LockUnavailableError);
+    finish.open();
+    expect(await holder).toEqual(['further', 'k']);
+    await closed;
+    expect(await apps.held()).toEqual([]);
+    await until(async () => (await apps.connections()) === 0);
+  });
+
+  it('starts the clock before any hook, and then leaves a stuck holder its key', async () => {
+    let lock;
+    const provider = hooked(() => ({ onModuleDestroy: () => once(lock.signal, 'abort') }));
+    const options = { shutdownTimeoutMs: 50 };
+    const { locks, close } = await apps.start({ options, providers: [provider] });
+    lock = await locks.acquire('stuck');
+    await close();
+    expect(lock.isHeld).toBe(false);
+    expect(await apps.held()).toEqual(['stuck']);
+  });
+});
