@@ -1,10 +1,5 @@
 export type LockErrorCode =
-  | 'LOCK_TIMEOUT'
-  | 'LOCK_UNAVAILABLE'
-  | 'LOCK_LOST'
-  | 'LOCK_KEY'
-  | 'LOCK_NOT_HELD'
-  | 'LOCK_CONFIG';
+  'LOCK_TIMEOUT' | 'LOCK_UNAVAILABLE' | 'LOCK_LOST' | 'LOCK_KEY' | 'LOCK_NOT_HELD' | 'LOCK_CONFIG';
 
 export interface LockErrorDetails {
   key?: string;

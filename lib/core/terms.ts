@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import { LockConfigError } from './errors.js';
-import { badSetting, readBoolean, readInteger, refuseUnknown } from './settings.js';
+import { badSetting, MAX_MS, readBoolean, readInteger, refuseUnknown } from './settings.js';
 import { EXCLUSIVE, type Share } from './share.js';
 
 export interface LockDefaults {
@@ -31,6 +31,16 @@ export interface LockOptions extends LockDefaults {
   template?: string;
 }
 
+type JobOptions = Pick<LockOptions, (typeof JOB_OPTIONS)[number]>;
+
+/** `signal` stops the candidacy. `renew` and `maxHoldMs` do not come from the module's defaults. */
+export interface LeadOptions extends JobOptions {}
+
+export interface RunOnceOptions extends JobOptions {
+  /** Calls within this long of a run's start are skipped. Keep it below the schedule's period. */
+  windowMs: number;
+}
+
 /** A call's options, checked and with the defaults filled in. */
 export interface Terms extends Readonly<Required<LockDefaults>> {
   readonly signal: AbortSignal | undefined;
@@ -42,7 +52,17 @@ export interface Terms extends Readonly<Required<LockDefaults>> {
 
 const PROCESS_LABEL = `${hostname()}:${process.pid}`;
 const DEFAULTS = ['waitMs', 'leaseMs', 'renew', 'maxHoldMs'];
-const OPTIONS = [...DEFAULTS, 'signal', 'reentrant', 'mode', 'limit', 'weight', 'label', 'template'];
+const OPTIONS = [
+  ...DEFAULTS,
+  'signal',
+  'reentrant',
+  'mode',
+  'limit',
+  'weight',
+  'label',
+  'template',
+];
+const JOB_OPTIONS = ['leaseMs', 'renew', 'maxHoldMs', 'signal', 'label', 'template'] as const;
 
 const BUILT_IN: Terms = {
   waitMs: 2000,
@@ -82,6 +102,24 @@ export function resolveTerms(options: LockOptions | undefined, base: Terms = BUI
     label: label ? `${PROCESS_LABEL} ${label}` : PROCESS_LABEL,
     template: readText('template', options.template),
   };
+}
+
+/** A leader waits and leads for as long as it takes, whatever suits the app's short calls. */
+export function leadTerms(options: LeadOptions = {}, defaults: Terms = BUILT_IN): Terms {
+  refuseUnknown('options', options, JOB_OPTIONS);
+  return resolveTerms(options, { ...defaults, waitMs: Infinity, renew: true, maxHoldMs: Infinity });
+}
+
+/** A job never waits, and is renewed unless it says otherwise, so that runs can't overlap. */
+export function runOnceTerms(
+  options: RunOnceOptions,
+  defaults: Terms = BUILT_IN,
+): { terms: Terms; windowMs: number } {
+  refuseUnknown('options', options, ['windowMs', ...JOB_OPTIONS]);
+  const { windowMs: given, ...rest } = options;
+  const windowMs = readInteger('windowMs', given, { min: 1, max: 1000 * MAX_MS });
+  if (windowMs === undefined) throw badSetting('windowMs', 'given', given);
+  return { terms: { ...leadTerms(rest, defaults), waitMs: 0, reentrant: false }, windowMs };
 }
 
 function readShare(options: LockOptions): Share {

@@ -1,0 +1,131 @@
+import type { LockLostError } from './errors.js';
+import { type Caller, Hold } from './hold.js';
+import type { KeyQueues } from './key-queues.js';
+import { unavailable } from './refusals.js';
+import type { Runtime } from './runtime.js';
+import type { Terms } from './terms.js';
+
+/** With more keys than this, asking for one after another would take too many round trips. */
+const FEW_KEYS = 8;
+
+/** One request for one or more keys, from the first wait to the last release. */
+export class Call implements Caller {
+  readonly startedAt = performance.now();
+  readonly deadline: number;
+  readonly nested: boolean;
+  readonly holds: Hold[];
+  loss: LockLostError | undefined;
+  ended = false;
+
+  /** The call whose function this one was made from. */
+  private parent: Call | undefined;
+  /** Made on demand: most work never looks at its signal, and one is not cheap. */
+  private controller: AbortController | undefined;
+
+  /** `keys` are distinct and in locking order. Hosts are found, and kept from ending, at once. */
+  constructor(
+    readonly runtime: Runtime<Call>,
+    keys: readonly string[],
+    readonly terms: Terms,
+    mayJoin: boolean,
+  ) {
+    this.deadline = this.startedAt + terms.waitMs;
+    this.parent = runtime.scope.getStore();
+    this.forgetEndedAncestors();
+    this.nested = this.parent !== undefined;
+    const scope = mayJoin && terms.reentrant ? this.parent : undefined;
+    scope?.verify();
+    this.holds = keys.map((key) => new Hold(this, key, scope?.find(key)?.hold));
+  }
+
+  get signal(): AbortSignal {
+    if (!this.controller) {
+      this.controller = new AbortController();
+      if (this.loss) this.controller.abort(this.loss);
+    }
+    return this.controller.signal;
+  }
+
+  /** The innermost running hold, on `key` if given, of this call or one that encloses it. */
+  find(key?: string): { call: Call; hold: Hold } | undefined {
+    const hold = this.holds.find((h) => h.state === 'held' && (key === undefined || h.key === key));
+    return hold ? { call: this, hold } : this.parent?.find(key);
+  }
+
+  isWithin(call: Call): boolean {
+    return this === call || (this.parent?.isWithin(call) ?? false);
+  }
+
+  /** Takes all the keys, or none. */
+  async enter(queues: KeyQueues): Promise<void> {
+    try {
+      if (this.holds.length > FEW_KEYS) await this.takeFreeKeys(queues);
+      for (const hold of this.holds) {
+        if (!hold.lease) hold.take(await (hold.host?.receive(this) ?? queues.wait(hold.key, this)));
+      }
+      const now = this.verify();
+      if (this.loss) throw this.lostBeforeStart(this.loss);
+      for (const hold of this.holds) hold.begin(now);
+    } catch (error) {
+      this.ended = true;
+      // Not awaited, as the wait must end on time. The store keeps them ahead of any new request.
+      for (const hold of this.holds) void hold.fail(error);
+      throw error;
+    }
+  }
+
+  /** Lets go of all the keys. Afterwards `loss` tells whether they were held throughout. */
+  exit(): unknown {
+    const now = this.verify();
+    this.ended = true;
+    if (this.holds.length === 1) return this.holds[0]!.end(now);
+    return Promise.all(this.holds.map(async (hold) => hold.end(now)));
+  }
+
+  /** Brings `loss` up to date with the clock, whose reading it returns. */
+  verify(now = performance.now()): number {
+    for (const hold of this.holds) hold.lease?.verify(now);
+    this.parent?.verify(now);
+    return now;
+  }
+
+  /** Losing one key is losing them all. */
+  lose(error: LockLostError): void {
+    if (this.loss) return;
+    this.loss = error;
+    for (const hold of this.holds) hold.lose(error);
+    // Whoever noticed the loss may be under locks of its own, which listeners must not join.
+    this.runtime.detached(() => this.controller?.abort(error));
+  }
+
+  /** Asks the work to stop, while the lock is still held. */
+  interrupt(): void {
+    this.controller ??= new AbortController();
+    this.runtime.detached(() => this.controller!.abort(this.loss));
+  }
+
+  /** Tries all keys together, and keeps those before the first miss, which keeps the order. */
+  private async takeFreeKeys(queues: KeyQueues): Promise<void> {
+    const terms = { ...this.terms, waitMs: 0 };
+    const once = { terms, deadline: this.startedAt, nested: this.nested };
+    const holds = this.holds.filter((hold) => !hold.host);
+    const tries = await Promise.allSettled(holds.map(async ({ key }) => queues.wait(key, once)));
+    let missed = false;
+    for (const [i, attempt] of tries.entries()) {
+      if (attempt.status === 'rejected') missed = true;
+      else if (missed) void attempt.value.release();
+      else holds[i]!.take(attempt.value);
+    }
+  }
+
+  private lostBeforeStart(loss: LockLostError): Error {
+    const inherited = this.holds.some((hold) => hold.host?.loss);
+    return inherited ? loss : unavailable(loss.key!, loss);
+  }
+
+  /** Or work that keeps rescheduling itself would keep all its earlier calls in memory. */
+  private forgetEndedAncestors(): void {
+    while (this.parent?.ended) this.parent = this.parent.parent;
+    this.parent?.forgetEndedAncestors();
+  }
+}

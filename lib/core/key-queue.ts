@@ -1,0 +1,208 @@
+import { dependableMs, Lease, type Lessor, TURN_PASSES } from './lease.js';
+import { Line, type Request, type Usher, type Waiter } from './line.js';
+import { timedOut, unavailable } from './refusals.js';
+import type { Runtime } from './runtime.js';
+import { EXCLUSIVE, Load, sameShare } from './share.js';
+import { type AcquireOutcome, type AcquireRequest, type Refusal, StoreError } from './store.js';
+import { Alarm } from './timeline.js';
+
+/** Wake-ups are only hints, so a waiting app also asks this often. That keeps its place, too. */
+const POLL_MS = 200;
+const MAX_CLAIMS = 64;
+
+/**
+ * One app's waiters and leases on one key. However many wait, at most one request is with the
+ * store. Whenever somebody waits, exactly one of these is true: a request is out, a poll is
+ * planned, or an exclusive lease of this app stands in the way and will say when it ends.
+ */
+export class KeyQueue extends Alarm implements Usher, Lessor {
+  readonly leases = new Set<Lease>();
+  private readonly line: Line;
+  private exclusive: Lease | undefined;
+  private asking = false;
+  /** Something changed after the request left, so its refusal may be out of date. */
+  private askAgain = false;
+  /** Why the last request did not let the head of the line in. */
+  private obstacle: Refusal | StoreError | undefined;
+  private overdue: Waiter[] | undefined;
+  /** The store may be keeping a place for this app among the other apps. */
+  private hasPlace = false;
+
+  constructor(
+    private readonly runtime: Runtime,
+    readonly key: string,
+    private readonly registry: Map<string, KeyQueue>,
+  ) {
+    super();
+    this.line = new Line(runtime, this);
+  }
+
+  get waiting(): number {
+    return this.line.size;
+  }
+
+  wait(request: Request): Promise<Lease> {
+    const waiter = this.line.join(request);
+    if (this.line.size === 1) {
+      this.registry.set(this.key, this);
+      this.advance();
+    }
+    if (request.terms.waitMs === 0) this.onDeadline(waiter);
+    return waiter.promise;
+  }
+
+  /** The head of the line may be able to get in now: asks the store, or tidies up. */
+  advance(): void {
+    if (this.asking) this.askAgain = true;
+    else if (this.line.size === 0) this.rest();
+    else if (!this.exclusive) this.ask();
+  }
+
+  ring(): void {
+    this.advance();
+  }
+
+  refuseAll(reason: unknown, spare: (request: Request) => boolean = () => false): void {
+    for (const waiter of this.line.waiters()) {
+      if (!spare(waiter.request)) this.line.refuse(waiter, unavailable(this.key, reason));
+    }
+    this.advance();
+  }
+
+  passOn(lease: Lease): boolean {
+    const next = this.line.first;
+    if (!next || !lease.passTo(next.request.terms)) return false;
+    this.line.admit(next, lease);
+    return true;
+  }
+
+  onLeaseEnd(lease: Lease): void {
+    this.leases.delete(lease);
+    if (this.exclusive === lease) this.exclusive = undefined;
+    this.advance();
+  }
+
+  onDeadline(waiter: Waiter): void {
+    this.exclusive?.verify(performance.now());
+    if (!waiter.inLine) return;
+    if (this.asking && !waiter.overdue) {
+      // Only the answer can tell a busy lock from an outage.
+      waiter.overdue = true;
+      (this.overdue ??= []).push(waiter);
+      this.runtime.timeline.set(waiter, waiter.request.deadline + this.runtime.commandTimeoutMs);
+      return;
+    }
+    this.line.refuse(waiter, this.verdict(waiter));
+    this.onLeave(waiter);
+  }
+
+  onLeave(gone: Waiter): void {
+    const head = this.line.first;
+    // A new head that wants the same as the old one would only get the same answer.
+    if (
+      !head ||
+      (gone.wasFirst && !sameShare(head.request.terms.share, gone.request.terms.share))
+    ) {
+      this.advance();
+    }
+  }
+
+  private ask(): void {
+    const { runtime, line } = this;
+    const group = this.leadingGroup();
+    const sentAt = performance.now();
+    const patient = line.size > group.length || group.some((w) => w.request.deadline > sentAt);
+    const exclusive = group[0]!.request.terms.share === EXCLUSIVE;
+    const request: AcquireRequest = {
+      key: this.key,
+      claims: group.map((waiter) => runtime.newClaim(waiter.request.terms)),
+      spareTokens: exclusive ? Math.min(line.size - 1, TURN_PASSES) : 0,
+      waiting: patient ? line.size : 0,
+    };
+    this.asking = true;
+    this.askAgain = false;
+    this.hasPlace ||= patient;
+    runtime.timeline.cancel(this);
+    runtime.store.acquire(request).then(
+      (outcome) => {
+        this.hasPlace = patient && outcome.refusal !== undefined;
+        this.conclude(this.handOut(group, request, outcome, sentAt) ?? outcome.refusal);
+      },
+      (error: StoreError) => this.conclude(error),
+    );
+  }
+
+  /** The head of the line, and those right behind it that could hold the key together with it. */
+  private leadingGroup(): Waiter[] {
+    const group = [];
+    const load = new Load();
+    for (let waiter = this.line.first; waiter && group.length < MAX_CLAIMS; waiter = waiter.next) {
+      if (!load.admits(waiter.request.terms.share)) break;
+      load.add(waiter.request.terms.share);
+      group.push(waiter);
+    }
+    return group;
+  }
+
+  /** Turns grants into leases. One that nobody waits for, or that came too late, goes back. */
+  private handOut(
+    group: Waiter[],
+    { claims, spareTokens }: AcquireRequest,
+    { granted, token }: AcquireOutcome,
+    sentAt: number,
+  ): StoreError | undefined {
+    const now = performance.now();
+    let failure;
+    for (let i = 0; i < granted; i++) {
+      const waiter = group[i]!;
+      const { owner, leaseMs, share } = claims[i]!;
+      const expired = now >= sentAt + dependableMs(leaseMs);
+      if (expired) failure = new StoreError(`The grant took longer than its ${leaseMs} ms lease.`);
+      if (expired || !waiter.inLine) {
+        void this.runtime.store.release(this.key, owner, leaseMs);
+        continue;
+      }
+      const grant = { owner, token: token + i, spareTokens, sentAt };
+      const lease = new Lease(this.runtime, this, waiter.request.terms, grant, now);
+      this.leases.add(lease);
+      if (share === EXCLUSIVE) this.exclusive = lease;
+      this.line.admit(waiter, lease);
+    }
+    return failure;
+  }
+
+  private conclude(obstacle: Refusal | StoreError | undefined): void {
+    this.asking = false;
+    this.obstacle = obstacle;
+    if (obstacle instanceof StoreError && obstacle.permanent) return this.refuseAll(obstacle);
+    if (this.overdue && (obstacle || this.exclusive || this.line.size === 0)) {
+      for (const waiter of this.overdue) {
+        if (waiter.inLine) this.line.refuse(waiter, this.verdict(waiter));
+      }
+      this.overdue = undefined;
+    }
+    if (!obstacle || this.askAgain || this.line.size === 0) return this.advance();
+    const delay = obstacle instanceof StoreError ? POLL_MS : Math.min(obstacle.retryInMs, POLL_MS);
+    this.runtime.timeline.set(this, performance.now() + delay);
+  }
+
+  /** Busy needs evidence: a lease of this app, or a refusal from the store. */
+  private verdict({ request }: Waiter): Error {
+    const { key, obstacle } = this;
+    if (this.exclusive) return timedOut(key, request.terms.waitMs, this.exclusive.describe());
+    if (obstacle instanceof StoreError) return unavailable(key, obstacle);
+    if (obstacle && !this.asking) return timedOut(key, request.terms.waitMs, obstacle.holder);
+    const silence = `Redis did not answer within ${this.runtime.commandTimeoutMs} ms.`;
+    return unavailable(key, new StoreError(silence));
+  }
+
+  private rest(): void {
+    this.runtime.timeline.cancel(this);
+    this.obstacle = this.overdue = undefined;
+    if (this.hasPlace) this.runtime.store.leave(this.key);
+    this.hasPlace = false;
+    if (this.leases.size === 0 && this.registry.get(this.key) === this) {
+      this.registry.delete(this.key);
+    }
+  }
+}

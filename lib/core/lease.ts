@@ -1,0 +1,213 @@
+import { LockLostError } from './errors.js';
+import { quote } from './keys.js';
+import type { LockHolder } from './lock.js';
+import type { Runtime } from './runtime.js';
+import { EXCLUSIVE } from './share.js';
+import type { Terms } from './terms.js';
+import { Alarm } from './timeline.js';
+
+/** A process passes a lock among its own callers this often, and for this long, at most. */
+export const TURN_PASSES = 32;
+const TURN_MS = 20;
+
+export interface Grant {
+  readonly owner: string;
+  readonly token: number;
+  readonly spareTokens: number;
+  /** When the request left. The store started the lease no earlier than that. */
+  readonly sentAt: number;
+}
+
+/** The queue that a lease came from. */
+export interface Lessor {
+  readonly key: string;
+  /** Offers the lease to the next waiter, and says whether that one took it. */
+  passOn(lease: Lease): boolean;
+  /** The lease was lost, or its release is on the way to the store. */
+  onLeaseEnd(lease: Lease): void;
+}
+
+/** The part of a lease that its holder may count on, leaving room for drift and late timers. */
+export function dependableMs(leaseMs: number): number {
+  return leaseMs * 0.99 - Math.min(leaseMs / 10, 50);
+}
+
+/**
+ * One grant from the store, renewed until it is released or lost. It always ends here before it
+ * ends in the store, and once lost it stays lost, whatever a late reply says.
+ */
+export class Lease extends Alarm {
+  readonly owner: string;
+  token: number;
+  loss: LockLostError | undefined;
+  holder: { lose(error: LockLostError): void } | undefined;
+  /** Set once the lease has been passed on, as the store then names an earlier holder. */
+  successor: LockHolder | undefined;
+
+  private state: 'live' | 'lost' | 'abandoned' | 'released' = 'live';
+  private since = Date.now();
+  private validUntil: number;
+  private holdUntil: number;
+  private renewAt: number;
+  private renewalFailure: unknown;
+  private turnEndsAt: number;
+  private readonly lastToken: number;
+
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly lessor: Lessor,
+    public terms: Terms,
+    grant: Grant,
+    now: number,
+  ) {
+    super();
+    this.owner = grant.owner;
+    this.token = grant.token;
+    this.lastToken = grant.token + grant.spareTokens;
+    this.validUntil = grant.sentAt + dependableMs(terms.leaseMs);
+    this.holdUntil = now + terms.maxHoldMs;
+    this.renewAt = this.nextRenewal(grant.sentAt);
+    this.turnEndsAt = now + Math.min(TURN_MS, terms.leaseMs / 10);
+    runtime.holders.begin();
+    this.schedule();
+  }
+
+  describe(): LockHolder {
+    return { owner: this.owner, token: this.token, label: this.terms.label, since: this.since };
+  }
+
+  /** Loses the lease if its time is up. After a blocked event loop, the timer is too late. */
+  verify(now: number): void {
+    if (this.state !== 'live') return;
+    if (now >= this.holdUntil) this.lose(`it was held for maxHoldMs (${this.terms.maxHoldMs} ms)`);
+    else if (now >= this.validUntil) this.lose('its lease ran out', this.renewalFailure);
+  }
+
+  ring(now: number): void {
+    this.verify(now);
+    if (this.state === 'live') void this.renew();
+  }
+
+  /** Asks the store at once whether the grant still stands, and passes it on no more. */
+  recheck(): Promise<void> {
+    this.turnEndsAt = 0;
+    return this.renew();
+  }
+
+  /** Rejects if the store can't confirm it. A loss is reported the usual way. */
+  extend(ms: number): Promise<void> {
+    this.turnEndsAt = 0; // The next caller did not ask for so long a lease.
+    return this.prolong(ms);
+  }
+
+  /** Starts the next caller's hold, if the turn still lasts and the caller wants just this lease. */
+  passTo(terms: Terms): boolean {
+    const now = performance.now();
+    const suits = terms.share === EXCLUSIVE && terms.leaseMs === this.terms.leaseMs;
+    if (!suits || !terms.renew || !this.terms.renew) return false;
+    if (now >= this.turnEndsAt || this.token >= this.lastToken) return false;
+    this.terms = terms;
+    this.token++;
+    this.since = Date.now();
+    this.successor = this.describe();
+    this.holdUntil = now + terms.maxHoldMs;
+    // If this holder stays, an early renewal tells the store who it is.
+    this.renewAt = Math.min(this.renewAt, this.turnEndsAt + TURN_MS);
+    this.schedule();
+    return true;
+  }
+
+  /** Whether the lease lasted until now. No promise is made when the store need not be asked. */
+  release(): boolean | Promise<boolean> {
+    this.verify(performance.now());
+    this.holder = undefined;
+    if (this.state === 'abandoned') return false;
+    if (this.state === 'live' && this.lessor.passOn(this)) return true;
+    return this.giveBack();
+  }
+
+  /** Ends the lease but leaves the key to expire, since the work under it is still running. */
+  abandon(reason: string): void {
+    this.lose(reason);
+    this.state = 'abandoned';
+  }
+
+  private async giveBack(): Promise<boolean> {
+    const { store, holders } = this.runtime;
+    const retryForMs = Math.max(this.validUntil - performance.now(), this.terms.leaseMs);
+    // A lost lease is released too: the store may still have it, and keep others waiting.
+    const released = store.release(this.lessor.key, this.owner, retryForMs);
+    if (this.state !== 'live') {
+      await released;
+      return false;
+    }
+    this.state = 'released';
+    this.end();
+    const found = await released;
+    holders.end();
+    // A release that was slow enough to find the grant expired says nothing about the work.
+    if (found || performance.now() >= this.validUntil) return true;
+    this.recordLoss('its key was removed');
+    return false;
+  }
+
+  private async renew(): Promise<void> {
+    const { leaseMs, renew } = this.terms;
+    // Planned before the reply, so that one unanswered renewal does not hold up the next.
+    this.renewAt = this.nextRenewal(performance.now());
+    this.schedule();
+    try {
+      await this.prolong(renew ? leaseMs : 0);
+    } catch (error) {
+      this.renewalFailure = error;
+      this.renewAt = Math.min(this.renewAt, performance.now() + Math.min(leaseMs / 10, 500));
+      this.schedule();
+    }
+  }
+
+  private async prolong(ms: number): Promise<void> {
+    const sentAt = performance.now();
+    const found = await this.runtime.store.renew(this.lessor.key, this.owner, ms, this.successor);
+    this.verify(performance.now());
+    if (!found) return this.lose('its key was removed');
+    if (this.state !== 'live') return;
+    this.renewalFailure = undefined;
+    this.validUntil = Math.max(this.validUntil, sentAt + dependableMs(ms));
+    this.schedule();
+  }
+
+  /** A third of the lease on, rounded down so that leases of about one age renew together. */
+  private nextRenewal(from: number): number {
+    if (!this.terms.renew) return Infinity;
+    const interval = this.terms.leaseMs / 3;
+    const step = Math.min(interval / 10, 100);
+    return Math.floor((from + interval) / step) * step;
+  }
+
+  private schedule(): void {
+    if (this.state !== 'live') return;
+    this.runtime.timeline.set(this, Math.min(this.renewAt, this.validUntil, this.holdUntil));
+  }
+
+  private lose(reason: string, cause?: unknown): void {
+    if (this.state !== 'live') return;
+    this.state = 'lost';
+    const loss = this.recordLoss(reason, cause);
+    this.holder?.lose(loss);
+    this.end();
+    this.runtime.holders.end();
+  }
+
+  private recordLoss(reason: string, cause?: unknown): LockLostError {
+    const { key } = this.lessor;
+    const message = `Lock ${quote(key)} was lost by ${quote(this.terms.label)}: ${reason}.`;
+    this.loss = new LockLostError(message, { key, cause });
+    this.runtime.logger.warn(cause instanceof Error ? `${message} ${cause.message}` : message);
+    return this.loss;
+  }
+
+  private end(): void {
+    this.runtime.timeline.cancel(this);
+    this.lessor.onLeaseEnd(this);
+  }
+}

@@ -1,0 +1,47 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { randomUUID } from 'node:crypto';
+import { Activity } from './activity.js';
+import type { LockLogger } from './lock.js';
+import { SparingLogger } from './sparing-logger.js';
+import type { Claim, LockStore } from './store.js';
+import type { Terms } from './terms.js';
+import { Timeline } from './timeline.js';
+
+export interface RuntimeOptions {
+  maxWaiters: number;
+  commandTimeoutMs: number;
+  logger: LockLogger;
+}
+
+/** What the parts of one app's engine have in common. Two apps share none of it. */
+export class Runtime<Scope = unknown> {
+  readonly timeline = new Timeline();
+  /** Live leases, and locked functions that still run, with their lease or without. */
+  readonly holders = new Activity();
+  /** The call that the running code is inside of. */
+  readonly scope = new AsyncLocalStorage<Scope | undefined>();
+  readonly logger: LockLogger;
+  readonly maxWaiters: number;
+  readonly commandTimeoutMs: number;
+  waiters = 0;
+
+  private readonly id = randomUUID();
+  private claims = 0;
+
+  constructor(
+    readonly store: LockStore,
+    options: RuntimeOptions,
+  ) {
+    this.logger = new SparingLogger(options.logger);
+    this.maxWaiters = options.maxWaiters;
+    this.commandTimeoutMs = options.commandTimeoutMs;
+  }
+
+  newClaim({ share, leaseMs, label }: Terms): Claim {
+    return { owner: `${this.id}:${++this.claims}`, share, leaseMs, label };
+  }
+
+  detached<T>(fn: () => T): T {
+    return this.scope.run(undefined, fn);
+  }
+}

@@ -1,0 +1,14 @@
+-- inspect(): returns 0 if the key is free, and otherwise
+-- [TTL in ms or -1, other apps' waiting calls, type, the hash's fields or the string's start].
+function operations.inspect(key, queue)
+  local load = read_load(key)
+  if not load.kind then return 0 end
+  local waiting = 0
+  for _, place in ipairs(read_places(queue)) do
+    if place.app ~= app then waiting = waiting + place.waiting end
+  end
+  local content = {}
+  if load.type == 'hash' then content = call('HGETALL', key) end
+  if load.type == 'string' then content = { call('GETRANGE', key, 0, 13) } end
+  return { call('PTTL', key), waiting, load.type, content }
+end

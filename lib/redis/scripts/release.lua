@@ -1,0 +1,29 @@
+local function free(key, queue)
+  call('DEL', key)
+  wake_guests(key, queue)
+end
+
+local function drop_share(key, queue, owner, expires, weight)
+  call('HDEL', key, owner, HOLDER .. owner, SHARE .. owner)
+  local left = call('HINCRBY', key, 'nest:weight', digits(-weight))
+  -- The key's TTL is its latest holder's. If that was this one, it has to be worked out anew.
+  if left > 0 and expires + 5 >= now + call('PTTL', key) then left = sweep(key) end
+  if left <= 0 then free(key, queue) end
+end
+
+-- release(owner): returns 1, or 0 if the grant was gone already.
+function operations.release(key, queue, owner)
+  local held, expires, weight = read_grant(key, owner)
+  if not held then return 0 end
+  if expires then drop_share(key, queue, owner, expires, weight) else free(key, queue) end
+  wake_next(key, queue)
+  return 1
+end
+
+-- evict(value): removes a SETNX lock, if it still has that value. Returns 1 if it did.
+function operations.evict(key, queue, value)
+  if redis.pcall('GET', key) ~= value then return 0 end
+  free(key, queue)
+  wake_next(key, queue)
+  return 1
+end
