@@ -1,0 +1,22 @@
+import { readFileSync } from 'node:fs';
+import { startRedis } from '../support/redis-server.mjs';
+
+/** A backend for the contract suite, from anything that has `redis` and `stop()`. */
+export const backend = (server, redis = server.redis) => ({
+  options: { redis },
+  stop: () => server.stop(),
+});
+
+/** Starts a server with a user who has just the rights that the manual asks for. */
+export async function startRestricted({ channels = true, tls = false } = {}) {
+  const server = await startRedis({ password: 'admin', tls });
+  const manual = readFileSync('docs/redis-format.md', 'utf8');
+  const [username, ...rules] = /ACL SETUSER ([^`]+)/
+    .exec(manual)![1]!
+    .trim()
+    .split(/[\s\\]+/);
+  const granted = rules.filter((rule) => channels || !rule.startsWith('&'));
+  await server.client.acl('SETUSER', username, ...granted);
+  const password = rules.find((rule) => rule.startsWith('>'))!.slice(1);
+  return { server, redis: { ...server.redis, username, password } };
+}

@@ -1,0 +1,4 @@
+import { MemoryLockStore } from 'nestjs-distributed-lock';
+import { describeContract } from './suite/index.js';
+
+describeContract('the memory store', () => ({ options: { store: new MemoryLockStore() } }));
