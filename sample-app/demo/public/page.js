@@ -18,7 +18,7 @@ async function compare() {
     const locked = await fire({ deposits, locked: true });
     // One scale for both, so that they can be compared by eye.
     const ends = [...unlocked.requests, ...locked.requests].map(({ times }) => times.end);
-    const spanMs = Math.ceil(Math.max(...ends) / TICKS / 25) * TICKS * 25;
+    const spanMs = Math.ceil(Math.max(...ends) / TICKS / 50) * TICKS * 50;
     show('#unlocked', unlocked, spanMs);
     show('#locked', locked, spanMs);
   } catch (error) {
