@@ -1,5 +1,10 @@
 import { Inject, Module } from '@nestjs/common';
-import type { OnApplicationShutdown, OnModuleDestroy, OnModuleInit } from '@nestjs/common';
+import type {
+  OnApplicationBootstrap,
+  OnApplicationShutdown,
+  OnModuleDestroy,
+  OnModuleInit,
+} from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { LockLifecycle } from './lock-lifecycle.js';
 
@@ -39,16 +44,20 @@ export class LockFarEndModule extends Bookend implements OnModuleInit {
   }
 
   onModuleInit(): Promise<void> {
-    return this.lifecycle.start();
+    return this.lifecycle.beginStartUp();
   }
 }
 
 @Module({})
-export class LockNearEndModule extends Bookend {
+export class LockNearEndModule extends Bookend implements OnApplicationBootstrap {
   constructor(
     @Inject(LockLifecycle) lifecycle: LockLifecycle,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
     super(lifecycle, modules, -Infinity);
+  }
+
+  onApplicationBootstrap(): Promise<void> {
+    return this.lifecycle.finishStartUp();
   }
 }

@@ -1,10 +1,12 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { attachToCustomProviders } from './attach-locks.js';
-import type { LockEngine } from './lock-engine.js';
+import { createLockEngine, type LockEngine } from './lock-engine.js';
 import { LockService } from './lock.service.js';
 
 export const LOCK_ENGINE = Symbol('LOCK_ENGINE');
+
+const SILENT = { warn(): void {}, error(): void {} };
 
 /** Starts the engine before the app's own hooks, and stops it around them. */
 @Injectable()
@@ -21,9 +23,20 @@ export class LockLifecycle {
     return this.firstToStop !== undefined;
   }
 
-  /** Not in a provider's factory: an app whose injection fails must leave no connection open. */
-  async start(): Promise<void> {
+  /**
+   * Checks Redis before the app's own hooks start anything. Nest calls no shutdown hook when one of
+   * them fails, so the check has a connection of its own, and closes it.
+   */
+  async beginStartUp(): Promise<void> {
     attachToCustomProviders(this.modules, this.locks);
+    if (this.engine.settings.lazyConnect) return;
+    const probe = createLockEngine(this.engine.settings, SILENT);
+    await probe.connect();
+    await probe.locker.close();
+  }
+
+  /** Every hook has succeeded. Connects now, so that the first request need not. */
+  async finishStartUp(): Promise<void> {
     if (!this.engine.settings.lazyConnect) await this.engine.connect();
   }
 

@@ -154,10 +154,23 @@ describe('boot fails', () => {
     await until(async () => (await apps.connections()) === 0);
   });
 
-  it('on a broken provider, without having opened a connection', async () => {
-    const useFactory = () => Promise.reject(new Error('broken'));
+  const fail = () => Promise.reject(new Error('broken'));
+
+  it.each([
+    ['factory', fail],
+    ['onModuleInit', () => ({ onModuleInit: fail })],
+    ['onApplicationBootstrap', () => ({ onApplicationBootstrap: fail })],
+  ])("in a provider's %s, without leaving a connection", async (_where, useFactory) => {
     const providers = [{ provide: 'broken', inject: [LockService], useFactory }];
     await expect(apps.start({ providers })).rejects.toThrow('broken');
     await until(async () => (await apps.connections()) === 0);
+  });
+
+  it("before the app's own hooks have started anything", async () => {
+    let started = false;
+    const providers = [{ provide: 'job', useValue: { onModuleInit: () => (started = true) } }];
+    const redis = { ...apps.server.redis, username: 'nobody', password: 'wrong' };
+    await expect(apps.start({ providers, options: { redis } })).rejects.toThrow(/WRONGPASS/);
+    expect(started).toBe(false);
   });
 });
