@@ -123,6 +123,8 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     this.askAgain = false;
     this.hasPlace ||= patient;
     runtime.timeline.cancel(this);
+    // With nothing known to be in the way, the head is as good as a holder for those who drain.
+    if (!this.obstacle) runtime.holders.begin();
     runtime.store.acquire(request).then(
       (outcome) => {
         this.hasPlace = patient && outcome.refusal !== undefined;
@@ -172,6 +174,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   }
 
   private conclude(obstacle: Refusal | StoreError | undefined): void {
+    if (!this.obstacle) this.runtime.holders.end();
     this.asking = false;
     this.obstacle = obstacle;
     if (obstacle instanceof StoreError && obstacle.permanent) return this.refuseAll(obstacle);

@@ -74,8 +74,6 @@ function textOf(value: unknown): string | undefined {
   if (typeof value === 'string') return value;
   // Built-ins such as arrays, dates, buffers and promises have a toString but are no ids.
   if (Object.prototype.toString.call(value) !== '[object Object]') return undefined;
-  const prototype: unknown = Object.getPrototypeOf(value);
-  if (prototype === null || Object.getPrototypeOf(prototype) === null) return undefined;
   const id = value as { toString?: unknown };
   const text: unknown = typeof id.toString === 'function' ? id.toString() : undefined;
   return typeof text === 'string' && text !== '[object Object]' ? text : undefined;

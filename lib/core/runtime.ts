@@ -16,7 +16,7 @@ export interface RuntimeOptions {
 /** What the parts of one app's engine have in common. Two apps share none of it. */
 export class Runtime<Scope = unknown> {
   readonly timeline = new Timeline();
-  /** Live leases, and locked functions that still run, with their lease or without. */
+  /** Leases, live or about to be, and locked functions that still run, even if theirs is lost. */
   readonly holders = new Activity();
   /** The call that the running code is inside of. */
   readonly scope = new AsyncLocalStorage<Scope | undefined>();

@@ -90,10 +90,10 @@ export function leadership({ instance, services, newKey }) {
   test('a run-once job longer than its window does not overlap itself', async () => {
     const [apps, key, finish] = [await services(2), newKey(), gate()];
     let runs = 0;
-    const [a, b] = apps.map((locks) => job(locks, key, 1, () => (runs++, finish.promise)));
+    const [a, b] = apps.map((locks) => job(locks, key, 300, () => (runs++, finish.promise)));
     const first = a.run();
     await until(() => runs === 1);
-    await apps[1].tryAcquire(key, { waitMs: 20 });
+    await apps[1].tryAcquire(key, { waitMs: 310 });
     await Promise.all([a.run(), b.run()]);
     expect(runs).toBe(1);
     finish.open();

@@ -1,0 +1,195 @@
+import { describe, expect, test } from '@jest/globals';
+import { queued, Room, times } from '../contract/suite/helpers.js';
+import { until } from '../support/wait.mjs';
+import { useRedis } from './fixture.js';
+
+const redis = useRedis();
+const OWNER = '3f2b8c1e-7a44-4d0b-9c55-0e6f1a2b3c4d:7';
+
+/** The script calls that reach the server during `work`, as lists of arguments. */
+async function scriptCalls(work) {
+  const monitor = await redis.client.monitor();
+  const seen: string[][] = [];
+  monitor.on('monitor', (_time, command) => seen.push(command));
+  await work();
+  await redis.client.echo('end');
+  await until(() => seen.some(([name]) => name === 'echo'));
+  monitor.disconnect();
+  return seen.filter(([name]) => name === 'evalsha');
+}
+
+// These tests spell format 1 out. A change that breaks one also breaks a rolling deploy.
+describe('format 1', () => {
+  test('an exclusive lock, its queue, and what is left afterwards', async () => {
+    const [{ locks }, other] = [await redis.start(), await redis.start()];
+    const lock = await locks.acquire('asset:42', { label: 'A.b' });
+    const [{ owner, since, label }] = (await locks.inspect('asset:42')).holders;
+    expect(owner).toMatch(/^[\da-f-]{36}:\d+$/);
+    expect(await redis.client.hgetall('lock:asset:42')).toEqual({
+      [owner]: '1',
+      mode: 'write',
+      'nest:kind': 'write:1',
+      [`nest:holder:${owner}`]: `${lock.token} ${since} ${label}`,
+    });
+    expect(await redis.client.get('lock:__nest:token')).toBe(String(lock.token));
+
+    const waiter = other.locks.withLock('asset:42', () => {}, { waitMs: Infinity });
+    await queued(locks, 'asset:42', 1);
+    const places = await redis.client.hvals('lock:__nest:queue:{lock:asset:42}');
+    expect(places).toEqual([expect.stringMatching(/^1 \d{13} write:1 1 1 1$/)]);
+    await lock.release();
+    await waiter;
+    expect(await redis.client.keys('*')).toEqual(['lock:__nest:token']);
+  });
+
+  test('shares and places that another release wrote are honoured, unknown fields and all', async () => {
+    const { locks } = await redis.start();
+    const later = Date.now() + 60_000;
+    await redis.client.hset('lock:pool', {
+      [OWNER]: '1',
+      mode: 'write',
+      'nest:kind': 'write:3',
+      'nest:weight': '2',
+      'nest:sweep': later,
+      'nest:newer': 'x',
+      [`nest:holder:${OWNER}`]: '17 1700000000000 web-1:9 Jobs.run',
+      [`nest:share:${OWNER}`]: `${later} 2 newer`,
+    });
+    await redis.client.pexpireat('lock:pool', later);
+    const holder = { owner: OWNER, token: 17, since: 1_700_000_000_000, label: 'web-1:9 Jobs.run' };
+    expect((await locks.inspect('pool')).holders).toEqual([holder]);
+    expect(await locks.tryAcquire('pool', { limit: 3, weight: 2 })).toBeNull();
+    expect(await (await locks.tryAcquire('pool', { limit: 3 })).release()).toBe(true);
+    expect(await redis.client.hget('lock:pool', 'nest:weight')).toBe('2');
+
+    await redis.client.hset(
+      'lock:__nest:queue:{lock:pool}',
+      'app',
+      `1 ${later} write:3 3 1 4 newer`,
+    );
+    expect(await locks.tryAcquire('pool', { limit: 3 })).toBeNull();
+    expect((await locks.inspect('pool')).waiting).toBe(4);
+  });
+
+  test('tokens go on from a counter that is ahead of the clock, and from the clock without one', async () => {
+    const { locks } = await redis.start();
+    const token = () => locks.withLock('k', (lock) => lock.token);
+    const first = await token();
+    await redis.client.flushall();
+    expect(await token()).toBeGreaterThan(first);
+    await redis.client.set('lock:__nest:token', '8000000000000001');
+    expect([await token(), await token()]).toEqual([8_000_000_000_000_002, 8_000_000_000_000_003]);
+  });
+
+  test("both prefixes are in the key and in Redisson's channel", async () => {
+    const { locks } = await redis.start({
+      redis: { ...redis.server.redis, keyPrefix: 'shop:' },
+      keyPrefix: 'l/',
+    });
+    const listener = redis.client.duplicate();
+    const heard: string[][] = [];
+    listener.on('pmessage', (_pattern, ...message) => heard.push(message));
+    await listener.psubscribe('redisson*');
+    for (const key of ['a', '{b}']) {
+      expect(await locks.withLock(key, () => redis.client.exists(`shop:l/${key}`))).toBe(1);
+    }
+    await until(() => heard.length === 2);
+    listener.disconnect();
+    expect(heard).toEqual([
+      ['redisson_lock__channel:{shop:l/a}', '0'],
+      ['redisson_lock__channel:shop:l/{b}', '0'],
+    ]);
+  });
+});
+
+describe('values of other clients', () => {
+  test('data at the bare key is untouched', async () => {
+    const { locks } = await redis.start();
+    await redis.client.set('user:1', 'Ann');
+    await locks.withLock('user:1', () => {});
+    expect(await redis.client.get('user:1')).toBe('Ann');
+  });
+
+  test('of all who find a dead SETNX lock, one at a time takes it over', async () => {
+    const [apps, room] = [await times(3, () => redis.start()), new Room()];
+    await redis.client.set('lock:k', Date.now() - 1000);
+    expect(await apps[0].locks.isLocked('k')).toBe(false);
+    await times(30, (i) => apps[i % 3].locks.withLock('k', () => room.visit(), { waitMs: 20_000 }));
+    expect([room.peak, await redis.client.exists('lock:k')]).toEqual([1, 0]);
+  });
+
+  test.each([
+    ['whose time has not come', () => [Date.now() + 60_000]],
+    ['that has a TTL', () => [Date.now() - 1000, 'PX', 60_000]],
+  ])('a SETNX lock %s is held until it is forced', async (_name, value) => {
+    const { locks } = await redis.start();
+    await redis.client.set('lock:k', ...value());
+    expect(await locks.tryAcquire('k')).toBeNull();
+    expect(await locks.forceUnlock('k')).toBe(true);
+    expect(await locks.tryAcquire('k')).not.toBeNull();
+  });
+
+  test.each([
+    ['set', '42'],
+    ['set', '10000000000000'],
+    ['set', 'some-uuid'],
+    ['hset', 'name', 'Ann'],
+    ['hset', 'mode', 'dark'],
+    ['rpush', 'item'],
+    ['sadd', 'member'],
+  ])('what %s %s wrote counts as held, and is never touched', async (command, ...values) => {
+    const { locks } = await redis.start();
+    const lost = await locks.acquire('k');
+    await redis.client.del('lock:k');
+    await redis.client.call(command, 'lock:k', ...values);
+    const before = await redis.client.dumpBuffer('lock:k');
+    await expect(lost.extend(5000)).rejects.toMatchObject({ code: 'LOCK_LOST' });
+    expect(await lost.release()).toBe(false);
+    await expect(locks.acquire('k', { waitMs: 10 })).rejects.toThrow("another client's");
+    expect(await locks.tryAcquire('k', { mode: 'read' })).toBeNull();
+    expect(await locks.inspect('k')).toMatchObject({ ttlMs: Infinity, holders: [] });
+    expect(await locks.forceUnlock('k')).toBe(false);
+    expect([await redis.client.dumpBuffer('lock:k'), await redis.client.pttl('lock:k')]).toEqual([
+      before,
+      -1,
+    ]);
+  });
+});
+
+describe('script calls', () => {
+  test('a lock takes two, and a hundred in one tick take four', async () => {
+    const { locks } = await redis.start();
+    expect(await scriptCalls(() => locks.withLock('k', () => {}))).toHaveLength(2);
+    const held: any[] = [];
+    expect(
+      await scriptCalls(() => times(100, async (i) => held.push(await locks.acquire(`k${i}`)))),
+    ).toHaveLength(2);
+    expect(await scriptCalls(() => times(100, (i) => held[i].release()))).toHaveLength(2);
+  });
+
+  test('a bad key fails alone', async () => {
+    const { locks } = await redis.start();
+    await redis.client.set('lock:__nest:queue:{lock:bad}', 'not a hash');
+    const [bad, good] = await Promise.allSettled([
+      locks.tryAcquire('bad'),
+      locks.tryAcquire('good'),
+    ]);
+    expect(bad).toMatchObject({ reason: { code: 'LOCK_UNAVAILABLE' } });
+    expect(good).toMatchObject({ value: { isHeld: true } });
+  });
+
+  test('are safe to run twice', async () => {
+    const { locks } = await redis.start();
+    const replay = (calls) => times(calls.length, (i) => redis.client.call(...calls[i]));
+    let share;
+    await replay(await scriptCalls(async () => (share = await locks.acquire('k', { limit: 2 }))));
+    expect(await redis.client.hget('lock:k', 'nest:weight')).toBe('1');
+    const ending = await scriptCalls(() => share.extend(90_000).then(() => share.release()));
+    const next = await locks.acquire('k');
+    await replay(ending);
+    expect(await redis.client.pttl('lock:k')).toBeLessThanOrEqual(20_000);
+    expect(await next.release()).toBe(true);
+    await replay(ending);
+    expect(await redis.client.exists('lock:k')).toBe(0);
+  });
+});
