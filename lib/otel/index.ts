@@ -1,0 +1,1 @@
+export { instrumentLocks } from './instrument-locks.js';

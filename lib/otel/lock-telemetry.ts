@@ -1,0 +1,99 @@
+import { type Attributes, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
+import { LockError } from '../core/errors.js';
+import type { LockEvent } from '../core/events.js';
+import { LockMetrics, SCOPE } from './lock-metrics.js';
+
+/** Stands in for a missing template. The key would make one series per user. */
+const NO_TEMPLATE = 'other';
+
+type Outcome = 'acquired' | 'timeout' | 'failed' | 'aborted';
+
+/**
+ * Turns lock events into spans and metrics; there is a method for each channel. Keys, labels and
+ * error messages can hold user ids, so none of them is ever recorded.
+ */
+export class LockTelemetry {
+  private readonly tracer = trace.getTracer(SCOPE);
+  private readonly metrics = new LockMetrics();
+  private readonly waits = new Map<number, Span>();
+  private readonly holds = new Map<number, Span>();
+
+  wait(event: LockEvent): void {
+    this.waits.set(event.id, this.startSpan('wait', event));
+    if (!event.reentered) this.metrics.waitBegan(templateOf(event));
+  }
+
+  acquire(event: LockEvent): void {
+    this.endWait(event, 'acquired');
+    this.holds.set(event.id, this.startSpan('hold', event, { 'lock.token': event.token }));
+    if (!event.reentered) this.metrics.holdBegan(templateOf(event));
+  }
+
+  timeout(event: LockEvent): void {
+    this.endWait(event, 'timeout');
+  }
+
+  failure(event: LockEvent): void {
+    this.endWait(event, event.error instanceof LockError ? 'failed' : 'aborted');
+  }
+
+  /** The hold ends here, since a handle that has expired may never be released. */
+  loss(event: LockEvent): void {
+    this.endHold(event);
+    if (!event.reentered) this.metrics.lost(templateOf(event));
+  }
+
+  release(event: LockEvent): void {
+    this.endHold(event);
+  }
+
+  stop(): void {
+    for (const span of [...this.waits.values(), ...this.holds.values()]) span.end();
+    this.metrics.stop();
+  }
+
+  /** The core publishes in the caller's async context, so the parent is the caller's span. */
+  private startSpan(phase: string, event: LockEvent, more?: Attributes): Span {
+    const template = templateOf(event);
+    const attributes = {
+      'lock.template': template,
+      'lock.mode': event.mode,
+      'lock.reentered': event.reentered,
+      ...more,
+    };
+    return this.tracer.startSpan(`lock ${phase} ${template}`, { attributes });
+  }
+
+  private endWait(event: LockEvent, outcome: Outcome): void {
+    const span = take(this.waits, event.id);
+    if (!span) return;
+    // A busy key is an ordinary answer to `tryAcquire` and `@RunOnce`, so it is no error here.
+    end(span.setAttribute('lock.outcome', outcome), outcome === 'failed' ? event.error : undefined);
+    if (!event.reentered) this.metrics.waitEnded(templateOf(event), event.waitedMs!, outcome);
+  }
+
+  private endHold(event: LockEvent): void {
+    const span = take(this.holds, event.id);
+    if (!span) return;
+    end(span, event.error);
+    if (!event.reentered) this.metrics.holdEnded(templateOf(event), event.heldMs!);
+  }
+}
+
+function templateOf(event: LockEvent): string {
+  return event.template || NO_TEMPLATE;
+}
+
+/** There is no span for what began before the instrumentation did. */
+function take(spans: Map<number, Span>, id: number): Span | undefined {
+  const span = spans.get(id);
+  spans.delete(id);
+  return span;
+}
+
+function end(span: Span, error: unknown): void {
+  if (error instanceof LockError) {
+    span.setAttribute('error.type', error.code).setStatus({ code: SpanStatusCode.ERROR });
+  }
+  span.end();
+}
