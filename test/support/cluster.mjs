@@ -17,6 +17,7 @@ const CONFIG = [
  *
  * - `failover({ key })` crashes the primary of the key, promotes its replica, and brings the old
  *   primary back as a replica. With `crash: false` the two swap roles without losing a write.
+ *   `midway` runs after the promotion, while a crashed primary is still down.
  * - `moveSlot(key)` migrates the key's slot to the next shard. `midway` runs once the keys have
  *   moved and before the slot has, which is when clients are answered with ASK.
  */
@@ -96,7 +97,7 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
     primaries: () => shards.map(([primary]) => primary),
     primary: (key) => shardOf(key)[0],
     replica: (key) => shardOf(key)[1],
-    async failover({ key = '', crash = true } = {}) {
+    async failover({ key = '', crash = true, midway } = {}) {
       const shard = shardOf(key);
       const [old, heir] = shard;
       if (!heir) throw new Error('A failover needs startCluster({ replicas: 1 }).');
@@ -109,6 +110,7 @@ export async function startCluster({ replicas = 0, password, args } = {}) {
       };
       await until(promote, { timeoutMs: 30_000 });
       shard.splice(0, 2, heir, old);
+      await midway?.();
       if (crash) await old.restart();
       await settled();
     },

@@ -10,7 +10,8 @@ const host = '127.0.0.1';
  * - `delay({ requestMs, replyMs })`, or `delay(ms)` for both ways.
  * - `silence()` holds all bytes, as a partition does; `silence(pattern)` only on connections that
  *   have sent a matching request, from that request on.
- * - `cut()` resets the open connections; `refuse()` also resets new ones.
+ * - `cut()` resets the open connections; `refuse()` also resets new ones. After
+ *   `cut({ clientsOnly: true })`, requests that are under way can still reach the server.
  * - `heal()` ends all of the above, and delivers what was held.
  * - `dropReply(pattern)`: the next matching request is carried out, and its connection is reset in
  *   place of the reply. Resolves at the reset.
@@ -31,9 +32,9 @@ export async function startProxy(targetPort) {
       sent: '',
       requests: new Lane(upstream, () => isSilent(link)),
       replies: new Lane(client, () => isSilent(link)),
-      cut() {
+      cut({ clientsOnly = false } = {}) {
         client.resetAndDestroy();
-        upstream.destroy();
+        if (!clientsOnly) upstream.destroy();
       },
     };
     links.add(link);
@@ -63,7 +64,7 @@ export async function startProxy(targetPort) {
 
   const isSilent = (link) =>
     state.silent === true || (state.silent && state.silent.test(link.sent));
-  const cut = () => links.forEach((link) => link.cut());
+  const cut = (options) => links.forEach((link) => link.cut(options));
   const trap = (pattern, spring) => {
     const { promise, open } = gate();
     traps.push({ pattern, spring: (link) => spring(link, open) });

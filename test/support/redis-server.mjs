@@ -21,7 +21,7 @@ const PORT_TAKEN = /Address already in use/;
  * - `redis` is the module's option for it, and `client` a connection for assertions.
  * - `kill()` crashes it. `restart({ keepData })` brings it back on its port, running or not; with
  *   `keepData` it saves first if it is running, and otherwise loads what was saved last.
- * - `stop()` ends it for good.
+ * - `exit()` resolves when the running process ends, and `stop()` ends it for good.
  */
 export async function startRedis({ args = [], config = [], password, port, tls = false } = {}) {
   const folder = await mkdtemp(join(tmpdir(), 'nest-lock-'));
@@ -70,6 +70,7 @@ export async function startRedis({ args = [], config = [], password, port, tls =
     client,
     folder,
     kill,
+    exit: () => once(child, 'exit'),
     get pid() {
       return child.pid;
     },

@@ -19,6 +19,7 @@ const FAST_TIMERS = {
  *
  * `failover()` crashes the primary, lets the sentinels promote the replica, and brings the old
  * primary back as its replica. With `crash: false` the sentinels switch under a live primary.
+ * `midway` runs after the promotion, before the old primary is made a replica.
  */
 export async function startSentinel({ password } = {}) {
   let primary = await startRedis({ password });
@@ -71,7 +72,7 @@ export async function startSentinel({ password } = {}) {
     sentinels,
     primary: () => primary,
     replica: () => replica,
-    async failover({ crash = true } = {}) {
+    async failover({ crash = true, midway } = {}) {
       await canFailOver();
       // A stalled machine can make the sentinels fail over by themselves.
       if (await isPrimary(replica)) [primary, replica] = [replica, primary];
@@ -79,6 +80,7 @@ export async function startSentinel({ password } = {}) {
       else await sentinels[0].client.sentinel('FAILOVER', name);
       await agreeOn(replica);
       [primary, replica] = [replica, primary];
+      await midway?.();
       if (crash) await replica.restart();
       await replica.client.replicaof(primary.host, primary.port);
       await inSync(primary, replica);

@@ -1,0 +1,49 @@
+import { describe, expect, it } from '@jest/globals';
+import { explain, figures } from './checker/report.mjs';
+import { runChecker } from './checker/run.mjs';
+
+const TIMEOUT_MS = 120_000;
+
+describe('the checker', () => {
+  it.each([
+    { topology: 'single', serverFaults: 3, replicas: 0 },
+    { topology: 'sentinel', serverFaults: 3, replicas: 0 },
+    { topology: 'cluster', serverFaults: 4, replicas: 0 },
+    { topology: 'cluster', serverFaults: 4, replicas: 1 },
+  ])(
+    'finds nothing wrong on $topology with replicas: $replicas, under each kind of fault',
+    async (run) => {
+      const result = await runChecker({ ...run, seed: 'ci', workerFaults: 9, minOperations: 1000 });
+
+      expect(explain(result)).toEqual([]);
+      // The faults were felt.
+      expect(figures(result).unavailable).toBeGreaterThan(0);
+    },
+    TIMEOUT_MS,
+  );
+
+  const toyRun = { topology: 'single', seed: 'ci', workerKinds: ['slow replies', 'SIGSTOP'] };
+  const overlaps = (violations) => violations.filter(({ rule }) => rule === 'overlap');
+
+  it.each(['no owner check', 'lease from the reply', 'separate stale check'])(
+    'catches two holders of a lock with this flaw: %s',
+    async (toy) => {
+      const stopWhen = (violations) => overlaps(violations).length > 0;
+      const { violations } = await runChecker({ ...toyRun, toy, workerFaults: 80, stopWhen });
+
+      expect(overlaps(violations)).not.toEqual([]);
+    },
+    TIMEOUT_MS,
+  );
+
+  it(
+    'finds no overlap in the same lock without a flaw',
+    async () => {
+      const result = await runChecker({ ...toyRun, toy: 'none', workerFaults: 8 });
+
+      expect(overlaps(result.violations)).toEqual([]);
+      expect(figures(result).lost).toBeGreaterThan(0);
+    },
+    TIMEOUT_MS,
+  );
+});

@@ -1,0 +1,29 @@
+import { inspect } from 'node:util';
+
+/** The numbers of one run. An operation is a lock that was granted and worked under. */
+export function figures({ history, faults, violations, excused }) {
+  const rows = [...history.store.rows.values()];
+  const total = (of) => rows.reduce((sum, row) => sum + of(row), 0);
+  const ended = (wanted) => history.calls.filter(({ outcome }) => outcome === wanted).length;
+  return {
+    operations: history.holds.size,
+    faults: faults.length,
+    busy: ended('LOCK_TIMEOUT'),
+    unavailable: ended('LOCK_UNAVAILABLE'),
+    lost: ended('LOCK_LOST'),
+    excused: excused.length,
+    'writes fenced off': total((row) => row.attempted - row.acknowledged),
+    'lost without fence': total((row) => row.attempted - row.twin),
+    'lost with fence': total((row) => row.acknowledged - row.value),
+    violations: violations.length,
+  };
+}
+
+/** The first violations, each with the faults that came shortly before it. */
+export function explain({ violations, faults }) {
+  return violations.slice(0, 10).map(({ rule, detail }) => {
+    const at = detail.at?.(-1).from ?? detail.askedAt;
+    const near = faults.filter(({ from, to }) => from < at + 2000 && to > at - 2000);
+    return inspect({ rule, detail, near }, { depth: 3, breakLength: 200 });
+  });
+}

@@ -1,0 +1,199 @@
+import { inspect } from 'node:util';
+import { describe, expect, it } from '@jest/globals';
+import { LockUnavailableError } from 'nestjs-distributed-lock';
+import { startSentinel } from '../support/topologies.mjs';
+import { until } from '../support/wait.mjs';
+import { errorCount, failureOf, instance, own, server } from './rig.js';
+
+const setting =
+  (name, during, after) =>
+  async ({ client }) => {
+    await client.config('SET', name, during);
+    return () => client.config('SET', name, after);
+  };
+
+/** Each puts a real server into a state in which it refuses, and returns the way out. */
+const REFUSALS = {
+  OOM: setting('maxmemory', 1, 0),
+  NOREPLICAS: setting('min-replicas-to-write', 1, 0),
+  async READONLY({ client, host }) {
+    // Its primary is a server that the test has already stopped, so its data stays.
+    const gone = await server();
+    await gone.kill();
+    await client.replicaof(host, gone.port);
+    return () => client.replicaof('NO', 'ONE');
+  },
+  async BUSY(redis) {
+    await redis.client.config('SET', 'lua-time-limit', 10);
+    const spinner = redis.client.duplicate();
+    const ended = failureOf(spinner.eval('while true do end', 0));
+    await until(() =>
+      redis.client.ping().then(
+        () => false,
+        () => true,
+      ),
+    );
+    return async () => {
+      await redis.client.script('KILL');
+      await ended;
+      spinner.disconnect();
+    };
+  },
+  async LOADING(redis) {
+    // The server answers between chunks of the file, and sleeps after each key.
+    const filler = Array.from({ length: 2000 }, (_, n) => [`filler:${n}`, 'x'.repeat(1000)]);
+    await redis.client.mset(filler.flat());
+    await redis.client.config('SET', 'rdbcompression', 'no');
+    await redis.client.config('SET', 'loading-process-events-interval-bytes', 1024);
+    await redis.client.config('SET', 'key-load-delay', 10_000);
+    const loader = redis.client.duplicate();
+    const loaded = loader.debug('RELOAD');
+    await until(async () => (await redis.client.info('persistence')).includes('\nloading:1'));
+    return async () => {
+      await redis.client.config('SET', 'key-load-delay', 0);
+      await loaded;
+      loader.disconnect();
+    };
+  },
+};
+
+describe.each(Object.entries(REFUSALS))('when Redis answers %s', (name, refuse) => {
+  it('calls name that cause, patient ones get in afterwards, and holders lose nothing', async () => {
+    const redis = await server({
+      args: name === 'LOADING' ? ['--enable-debug-command', 'yes'] : [],
+    });
+    const { locks, logs } = await instance(redis, { defaults: { leaseMs: 600_000 } });
+    const [kept, ended] = await Promise.all([locks.acquire('kept'), locks.acquire('ended')]);
+    const relent = await refuse(redis);
+
+    const patient = locks.withLock('patient', () => 'in', { waitMs: 20_000 });
+    const hasty = Array.from({ length: 100 }, (_, n) => locks.acquire(`k${n}`, { waitMs: 250 }));
+    for (const error of await Promise.all(hasty.map(failureOf))) {
+      expect(error).toBeInstanceOf(LockUnavailableError);
+      expect(error.cause.message).toContain(name);
+    }
+    expect(await ended.release()).toBe(true);
+    await relent();
+
+    expect(await patient).toBe('in');
+    expect(await kept.release()).toBe(true);
+    await until(async () => (await redis.client.keys('lock:[^_]*')).length === 0);
+    expect(logs.length).toBeLessThan(5);
+  });
+});
+
+describe('when memory is full', () => {
+  it('holders still renew and release, even in one batch with a refused acquire', async () => {
+    const redis = await server();
+    const { locks } = await instance(redis);
+    const lock = await locks.acquire('k');
+    await REFUSALS.OOM(redis);
+
+    await Promise.all([failureOf(locks.tryAcquire('other')), lock.extend(60_000)]);
+    expect(await redis.client.pttl('lock:k')).toBeGreaterThan(20_000);
+
+    await Promise.all([failureOf(locks.tryAcquire('other')), lock.release()]);
+    expect(await redis.client.exists('lock:k')).toBe(0);
+  });
+});
+
+describe('when Redis answers NOSCRIPT', () => {
+  it('acquire, renewal and release each load the script and succeed at once', async () => {
+    const redis = await server();
+    const { locks, logs } = await instance(redis);
+    const before = await errorCount(redis, 'NOSCRIPT');
+
+    await redis.client.script('FLUSH');
+    const lock = await locks.tryAcquire('k');
+    await redis.client.script('FLUSH');
+    await lock.extend(60_000);
+    await redis.client.script('FLUSH');
+    expect(await lock.release()).toBe(true);
+
+    expect(await errorCount(redis, 'NOSCRIPT')).toBe(before + 3);
+    expect(await redis.client.exists('lock:k')).toBe(0);
+    expect(logs).toEqual([]);
+  });
+});
+
+describe('when the ACL denies', () => {
+  it.each([
+    ['scripts', ['-@scripting']],
+    ['the keys', ['resetkeys', '~other:*']],
+    ['a command in the script', ['-hset']],
+    ['the expiry', ['-pexpire']],
+  ])('%s, even an endless wait ends with that cause and leaves no key', async (_, rules) => {
+    const redis = await server();
+    await redis.client.acl('SETUSER', 'app', 'on', '>secret', '~*', '&*', '+@all');
+    const { locks } = await instance({
+      redis: { ...redis.redis, username: 'app', password: 'secret' },
+    });
+    await redis.client.acl('SETUSER', 'app', ...rules);
+
+    const error = await failureOf(locks.acquire('k', { waitMs: Infinity }));
+
+    expect(error).toBeInstanceOf(LockUnavailableError);
+    expect(error.cause.message).toMatch(/NOPERM|ACL|can't run/);
+    await until(async () => (await redis.client.exists('lock:k')) === 0);
+  });
+
+  it('one key, the calls and releases that were sent together with it succeed', async () => {
+    const redis = await server();
+    await redis.client.acl('SETUSER', 'default', 'resetkeys', '~lock:asset:*', '~lock:__nest:*');
+    const { locks } = await instance(redis);
+    const held = await locks.acquire('asset:1');
+
+    const calls = [locks.acquire('denied'), locks.acquire('asset:2'), held.release()];
+    const outcomes = (await Promise.allSettled(calls)).map(({ status }) => status);
+
+    expect(outcomes).toEqual(['rejected', 'fulfilled', 'fulfilled']);
+    expect(await redis.client.exists('lock:asset:1')).toBe(0);
+  });
+});
+
+describe('at boot', () => {
+  it('a wrong password is named as the cause, and not repeated', async () => {
+    const redis = await server({ password: 'right' });
+
+    const error = await failureOf(instance({ redis: { ...redis.redis, password: 'hunter2' } }));
+
+    expect(error).toBeInstanceOf(LockUnavailableError);
+    expect(error.message).toContain(`${redis.host}:${redis.port}`);
+    expect(error.message).toContain('WRONGPASS');
+    expect(inspect(error, { depth: 10 })).not.toContain('hunter2');
+  });
+
+  it('a Sentinel address given as a data node is named as the cause', async () => {
+    const { sentinels } = await own(startSentinel());
+
+    const error = await failureOf(instance(sentinels[0]));
+
+    expect(error).toBeInstanceOf(LockUnavailableError);
+    expect(error.message).toContain('redis.sentinels');
+  });
+
+  it.each([
+    ['volatile-lru', 1],
+    ['volatile-ttl', 1],
+    ['allkeys-lfu', 1],
+    ['noeviction', 0],
+  ])('maxmemory-policy %s gets %d warning, even after a reconnect', async (policy, count) => {
+    const redis = await server({ args: ['--maxmemory', '64mb', '--maxmemory-policy', policy] });
+    const { locks, logs } = await instance(redis);
+
+    await redis.client.client('KILL', 'TYPE', 'normal');
+    await locks.withLock('k', () => {});
+
+    expect(logs.filter((line) => line.includes(policy))).toHaveLength(count);
+  });
+
+  it('a server that hides its eviction policy is used without complaint', async () => {
+    const redis = await server({
+      args: ['--rename-command', 'INFO', '', '--rename-command', 'CONFIG', ''],
+    });
+    const { locks, logs } = await instance(redis);
+
+    expect(await locks.withLock('k', () => 'in')).toBe('in');
+    expect(logs).toEqual([]);
+  });
+});

@@ -1,0 +1,103 @@
+import { describe, expect, it } from '@jest/globals';
+import { planFaults, WORKER_FAULTS } from './checker/faults.mjs';
+import { History } from './checker/history.mjs';
+import { LEASE_MS } from './checker/terms.mjs';
+import { verify } from './checker/verify.mjs';
+
+const WRITE = { mode: 'write', limit: 1, weight: 1 };
+const READ = { mode: 'read', limit: null, weight: 1 };
+const pool = (weight) => ({ mode: 'write', limit: 4, weight });
+
+/** Granted at `from`, unless `token` says otherwise. Both clocks read the same here. */
+const hold = (from, until, more = {}) => ({
+  key: 'k',
+  from,
+  until,
+  token: from * 1000,
+  share: WRITE,
+  ...more,
+});
+const amnesia = (at, keys = ['k']) => ({ keys, from: at, to: at, wallFrom: at, wallTo: at });
+
+function broken({ holds = [], ...rest }) {
+  const history = Object.assign(new History(), rest, { holds: new Map(holds.entries()) });
+  return verify(history).violations.map(({ rule }) => rule);
+}
+
+describe("the checker's rules", () => {
+  it.each([
+    ['two writers', [hold(10, 30), hold(20, 40)], 'overlap'],
+    ['a writer among readers', [hold(10, 30, { share: READ }), hold(20, 40)], 'overlap'],
+    ['a reader under a writer', [hold(10, 30), hold(20, 40, { share: READ })], 'overlap'],
+    [
+      'weights past the limit',
+      [2, 1, 2].map((w, i) => hold(10 + i, 30, { share: pool(w) })),
+      'overlap',
+    ],
+    ['a falling token', [hold(10, 20), hold(30, 40, { token: 1 })], 'token'],
+    ['a repeated token', [hold(10, 20), hold(30, 40, { token: 10_000 })], 'token'],
+    [
+      'two runs in a window',
+      [10, 90].map((t) => hold(t, t + 5, { askedAt: t, windowMs: 100 })),
+      'run-once',
+    ],
+  ])('refuse %s', (_, holds, rule) => {
+    expect(broken({ holds })).toEqual([rule]);
+  });
+
+  it.each([
+    ['writers in turn', [hold(10, 20), hold(20, 40)]],
+    ['writers of different keys', [hold(10, 30), hold(20, 40, { key: 'other' })]],
+    ['readers together', [hold(10, 30, { share: READ }), hold(20, 40, { share: READ })]],
+    ['weights up to the limit', [1, 3].map((w, i) => hold(10 + i, 30, { share: pool(w) }))],
+    ['runs a window apart', [10, 110].map((t) => hold(t, t + 5, { askedAt: t, windowMs: 100 }))],
+  ])('accept %s', (_, holds) => {
+    expect(broken({ holds })).toEqual([]);
+  });
+
+  it.each([
+    ['late', { overrunMs: 100 }],
+    ['false busy', { kind: 'own', outcome: 'LOCK_TIMEOUT' }],
+    ['false success', { sawLoss: true }],
+    ['unknown error', { outcome: 'TypeError' }],
+  ])('report a call as %s', (rule, call) => {
+    expect(broken({ calls: [{ kind: 'hot', outcome: 'ok', overrunMs: 0, ...call }] })).toEqual([
+      rule,
+    ]);
+  });
+
+  it('report an update that is lost because two holders had one token', () => {
+    const { store } = new History();
+    const reads = [1, 2].map(() => store.read({ key: 'k', token: 7 }));
+    for (const { value } of reads) store.write({ key: 'k', token: 7, value: value + 1 });
+
+    expect(broken({ store, amnesias: [amnesia(0)] })).toEqual(['lost update']);
+  });
+});
+
+describe('a loss of data', () => {
+  it('excuses an overlap of a grant from before it with one from after it', () => {
+    expect(broken({ holds: [hold(10, 50), hold(30, 60)], amnesias: [amnesia(20)] })).toEqual([]);
+  });
+
+  it.each([
+    ['on another shard', [hold(10, 50), hold(30, 60)], amnesia(20, ['other'])],
+    ['before both grants', [hold(10, 50), hold(30, 60)], amnesia(5)],
+    ['after both grants', [hold(10, 50), hold(30, 60)], amnesia(40)],
+    ['more than a lease earlier', [hold(10, 5000), hold(30 + LEASE_MS, 5000)], amnesia(20)],
+    ['when two later grants clash too', [hold(10, 50), hold(30, 60), hold(40, 60)], amnesia(20)],
+  ])('excuses nothing %s', (_, holds, loss) => {
+    expect(broken({ holds, amnesias: [loss] })).toEqual(['overlap']);
+  });
+});
+
+describe('a seed', () => {
+  it('repeats its schedule, which has every kind of fault', () => {
+    const kinds = Object.keys(WORKER_FAULTS);
+    const plan = (seed) => planFaults(seed, kinds, kinds.length, 4);
+
+    expect(plan('a')).toEqual(plan('a'));
+    expect(plan('a')).not.toEqual(plan('b'));
+    expect(new Set(plan('a').map(({ kind }) => kind))).toEqual(new Set(kinds));
+  });
+});
