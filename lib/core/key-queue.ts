@@ -128,7 +128,8 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     runtime.store.acquire(request).then(
       (outcome) => {
         this.hasPlace = patient && outcome.refusal !== undefined;
-        this.conclude(this.handOut(group, request, outcome, sentAt) ?? outcome.refusal);
+        const failure = this.handOut(group, request, outcome, sentAt);
+        this.conclude(failure ?? this.clearLeftover(outcome.refusal) ?? outcome.refusal);
       },
       (error: StoreError) => this.conclude(error),
     );
@@ -171,6 +172,15 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
       this.line.admit(waiter, lease);
     }
     return failure;
+  }
+
+  /** A release can be lost in a failover, or overtaken by its acquire. That is no contention. */
+  private clearLeftover(refusal: Refusal | undefined): StoreError | undefined {
+    const owner = refusal?.holder?.owner;
+    if (owner === undefined || !this.runtime.isLeftover(owner)) return undefined;
+    for (const lease of this.leases) if (lease.owner === owner) return undefined;
+    void this.runtime.store.release(this.key, owner, 0);
+    return new StoreError('A grant that this app had given up is still being taken back.');
   }
 
   private conclude(obstacle: Refusal | StoreError | undefined): void {

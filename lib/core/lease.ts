@@ -192,6 +192,8 @@ export class Lease extends Alarm {
   private lose(reason: string, cause?: unknown): void {
     if (this.state !== 'live') return;
     this.state = 'lost';
+    const expiredBy = Math.max(this.validUntil, performance.now()) + this.terms.leaseMs;
+    this.runtime.spare(this.owner, expiredBy);
     const loss = this.recordLoss(reason, cause);
     this.holder?.lose(loss);
     this.end();

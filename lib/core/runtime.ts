@@ -27,6 +27,8 @@ export class Runtime<Scope = unknown> {
 
   private readonly id = randomUUID();
   private claims = 0;
+  /** Owners whose lease is lost but whose work may still run, and until when the store may care. */
+  private readonly lingering = new Map<string, number>();
 
   constructor(
     readonly store: LockStore,
@@ -39,6 +41,21 @@ export class Runtime<Scope = unknown> {
 
   newClaim({ share, leaseMs, label }: Terms): Claim {
     return { owner: `${this.id}:${++this.claims}`, share, leaseMs, label };
+  }
+
+  /** Keeps a lost grant from being taken for a leftover until it would have expired anyway. */
+  spare(owner: string, until: number): void {
+    const now = performance.now();
+    for (const [other, spareUntil] of this.lingering) {
+      if (spareUntil > now) break;
+      this.lingering.delete(other);
+    }
+    this.lingering.set(owner, until);
+  }
+
+  /** Whether a grant that is no live lease is this app's own, with no work under it. */
+  isLeftover(owner: string): boolean {
+    return owner.startsWith(this.id) && !this.lingering.has(owner);
   }
 
   detached<T>(fn: () => T): T {

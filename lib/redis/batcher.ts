@@ -15,7 +15,7 @@ export type Operation = readonly [name: string, ...parameters: unknown[]];
 interface Batch {
   keys: string[];
   operations: Operation[];
-  callers: { resolve(result: unknown): void; reject(error: StoreError): void }[];
+  callers: { resolve: (result: unknown) => void; reject: (error: StoreError) => void }[];
 }
 
 /** Sends the operations of one tick as one script call per slot, in the order they were made. */
@@ -85,6 +85,10 @@ export class Batcher {
           this.inFlight--;
           // A batch that timed out never gets here, so it can't run after the release that undid it.
           if (error.message.includes('NOSCRIPT')) return this.evaluate(slot, batch, 'eval');
+          // Redis ran none of it, perhaps for the sake of one key, which should fail alone.
+          if (error.message.includes('NOPERM') && callers.length > 1) {
+            return split(batch).forEach((single) => this.evaluate(slot, single, command));
+          }
           for (const { reject } of callers) reject(this.noted(error));
         },
       );
@@ -95,4 +99,12 @@ export class Batcher {
     if (error.message.includes('READONLY')) queueMicrotask(() => this.link.renew(error));
     return error;
   }
+}
+
+function split({ keys, operations, callers }: Batch): Batch[] {
+  return callers.map((caller, i) => ({
+    keys: [keys[0]!, ...keys.slice(2 * i + 1, 2 * i + 3)],
+    operations: [operations[i]!],
+    callers: [caller],
+  }));
 }

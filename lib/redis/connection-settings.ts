@@ -19,6 +19,8 @@ export interface ConnectionSettings {
   /** For messages; never holds a password. */
   readonly address: string;
   readonly clustered: boolean;
+  /** `host` was named but left empty, as when its environment variable is missing. */
+  readonly hostIsBlank?: boolean;
   /** A client that is not connected yet, and that never reconnects or resends. */
   open(): Redis | Cluster;
   /** The same, straight to one Cluster node (`host:port`), or else to the only primary. */
@@ -89,7 +91,9 @@ function forServer(given: RedisServerOptions, fixed: RedisOptions): ConnectionSe
   const address = sentinels
     ? `"${name}" through Sentinel ${sentinels.map(addressOf).join(', ')}`
     : path || addressOf({ host: options.host, port: options.port ?? 6379 });
-  return { keyPrefix: given.keyPrefix ?? '', address, clustered: false, open, openNode: open };
+  const hostIsBlank = 'host' in given && isUnset(given.host) && !sentinels && !path;
+  const keyPrefix = given.keyPrefix ?? '';
+  return { keyPrefix, address, clustered: false, hostIsBlank, open, openNode: open };
 }
 
 function forCluster(given: RedisClusterOptions, fixed: RedisOptions): ConnectionSettings {

@@ -9,10 +9,7 @@ const HINTS: [RegExp, string][] = [
     /unknown command .(eval|select)/i,
     'If this is a Sentinel, give it as redis.sentinels with redis.name.',
   ],
-  [
-    /^CROSSSLOT|not allowed in cluster/,
-    'This is a Cluster node: give it as redis.cluster.',
-  ],
+  [/^CROSSSLOT|not allowed in cluster/, 'This is a Cluster node: give it as redis.cluster.'],
 ];
 
 /** A request that is known never to have left, so there is nothing to take back. */

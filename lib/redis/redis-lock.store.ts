@@ -47,6 +47,11 @@ export class RedisLockStore implements LockStore {
   constructor({ redis, keyPrefix, commandTimeoutMs, replicas, logger }: RedisLockStoreOptions) {
     const settings = resolveConnection(redis, commandTimeoutMs);
     this.names = new KeyNames(settings.keyPrefix + keyPrefix, settings.clustered);
+    if (settings.hostIsBlank) {
+      logger.warn(
+        `redis.host is empty, so locks go to ${settings.address}. Other machines won't see them.`,
+      );
+    }
     this.replicated = replicas > 0;
     this.servers = new Servers({
       settings,

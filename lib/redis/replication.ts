@@ -4,8 +4,8 @@ import type { Link } from './link.js';
 interface Write {
   lock: string;
   renewal: Operation;
-  resolve(): void;
-  reject(error: unknown): void;
+  resolve: () => void;
+  reject: (error: unknown) => void;
 }
 
 /**

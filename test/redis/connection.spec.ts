@@ -97,6 +97,11 @@ describe('boot', () => {
     expect(inspect(error, { depth: 9, showHidden: true })).not.toContain('s3cret');
   }
 
+  test('warns when the host is left empty', async () => {
+    const { logs } = await redis.start({ redis: { ...redis.server.redis, host: undefined } });
+    expect(logs).toEqual([expect.stringContaining('redis.host is empty')]);
+  });
+
   test('names a wrong or missing password', async () => {
     await expectFailure({ ...redis.server.redis, password: 'not-s3cret' }, 'WRONGPASS');
     await expectFailure({ ...redis.server.redis, password: '' }, 'NOAUTH');

@@ -61,6 +61,7 @@ end
 -- [claims granted, first token, retry in ms, 1 if the holder is foreign, its type, some fields].
 function operations.acquire(key, queue, kind, claims, spare_tokens, waiting)
   local granted, load, places, mine = #claims
+  if owes_break[key] then make_way(queue) end
   if call('EXISTS', key, queue) > 0 then
     load, places = read_load(key), read_places(queue)
     granted, mine = count_admitted(load, places, kind, claims, waiting > 0)

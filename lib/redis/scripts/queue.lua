@@ -50,13 +50,28 @@ local function listeners(command, channel)
   return type(count) == 'number' and count or 0
 end
 
+local function make_way(queue)
+  write_place(queue, GUESTS, 0, GUEST_MS, FOREIGN, 1, 1, 0)
+end
+
+-- On Cluster, PUBLISH counts only this node's listeners, and older Redisson listens on any node.
+-- So an app that releases a key and asks again in one batch also makes way unasked, if its hold
+-- spanned the start of such a period.
+local BREAK_EVERY_MS = 250
+local owes_break = {}
+
+local function note_end_of_hold(key, owner)
+  local since = (call('HGET', key, HOLDER .. owner) or ''):match('^%d+ (%d+)')
+  owes_break[key] = since and tonumber(since) < now - now % BREAK_EVERY_MS
+end
+
 -- Tells Redisson's waiters that the key is free. If there are any, they get a moment's head
 -- start, or an app that releases and asks again in one batch would keep them out for ever.
 local function wake_guests(key, queue)
   local channel = 'redisson_lock__channel:' .. (key:find('{', 1, true) and key or '{' .. key .. '}')
   local count = listeners('PUBLISH', channel)
   if clustered then count = count + listeners('SPUBLISH', channel) end
-  if count > 0 then write_place(queue, GUESTS, 0, GUEST_MS, FOREIGN, 1, 1, 0) end
+  if count > 0 then make_way(queue) end
 end
 
 -- leave(): gives up the app's place. Returns 1.

@@ -15,6 +15,7 @@ end
 function operations.release(key, queue, owner)
   local held, expires, weight = read_grant(key, owner)
   if not held then return 0 end
+  if clustered and not expires then note_end_of_hold(key, owner) end
   if expires then drop_share(key, queue, owner, expires, weight) else free(key, queue) end
   wake_next(key, queue)
   return 1

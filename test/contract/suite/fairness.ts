@@ -26,7 +26,7 @@ export function fairness({ services, newKey }) {
   test('a busy app passes the lock on 32 times at most while another waits', async () => {
     const [[busy, patient], key] = [await services(2), newKey()];
     let served = 0;
-    let theirs;
+    let theirs: any;
     await times(300, (i) =>
       busy.withLock(key, async () => {
         if (i === 1) {

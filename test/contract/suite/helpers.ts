@@ -4,7 +4,9 @@ import { gate, until } from '../../support/wait.mjs';
 
 export const times = (count, fn) => Promise.all(Array.from({ length: count }, (_, i) => fn(i)));
 
-export const aborted = async (signal) => void (signal.aborted || (await once(signal, 'abort')));
+export async function aborted(signal) {
+  if (!signal.aborted) await once(signal, 'abort');
+}
 
 /** Resolves when `count` calls wait for the key, as `locks` sees it. */
 export const queued = (locks, key, count) =>

@@ -40,6 +40,15 @@ export function leases({ instance, services, newKey }) {
     expect(await locks.isLocked(key)).toBe(false);
   });
 
+  test('past maxHoldMs the key stays taken, for its own app too, while the work runs on', async () => {
+    const [[locks], key] = [await services(1), newKey()];
+    const held = occupy(locks, key, { maxHoldMs: 20 });
+    await aborted((await held.entered).signal);
+    expect(await locks.tryAcquire(key, { waitMs: 50 })).toBeNull();
+    await expect(held.leave()).rejects.toBeInstanceOf(LockLostError);
+    expect(await locks.tryAcquire(key)).not.toBeNull();
+  });
+
   test("the work's own error wins over a loss", async () => {
     const [[locks], error] = [await services(1), new Error('declined')];
     const work = async ({ signal }) => (await aborted(signal), Promise.reject(error));

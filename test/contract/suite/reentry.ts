@@ -57,7 +57,7 @@ export function reentry({ services, newKey }) {
 
   test('a timer set under the lock acquires afresh after the release', async () => {
     const [[locks], key, released] = [await services(1), newKey(), gate()];
-    let later;
+    let later: any;
     const token = await locks.withLock(key, (lock) => {
       later = released.promise.then(() => locks.withLock(key, (fresh) => fresh.token));
       return lock.token;
@@ -68,7 +68,7 @@ export function reentry({ services, newKey }) {
 
   test('an un-awaited nested call keeps the lock past its parent, and nests again', async () => {
     const [[locks, rival], key, proceed] = [await services(2), newKey(), gate()];
-    let nested;
+    let nested: any;
     const token = await locks.withLock(key, (lock) => {
       const again = () => locks.withLock(key, (inner) => inner.token, once);
       nested = locks.withLock(key, () => proceed.promise.then(again));
@@ -127,7 +127,7 @@ export function reentry({ services, newKey }) {
   test('a loss listener does not run inside the scope of whoever noticed the loss', async () => {
     const [[locks], a, b] = [await services(1), newKey(), newKey()];
     const lock = await locks.acquire(a);
-    let attempt;
+    let attempt: any;
     lock.signal.onabort = () => (attempt = locks.withLock(b, () => 'joined', once).catch((e) => e));
     await locks.withLock(b, () => locks.forceUnlock(a));
     expect(await attempt).toMatchObject(busy);

@@ -58,7 +58,7 @@ export function severalKeys({ services, newKey }) {
     const [[locks, rival], key] = [await services(2), newKey()];
     const [a, b] = [`${key}:a`, `${key}:b`];
     const blocker = await rival.acquire(a);
-    let nested;
+    let nested: any;
     const token = await locks.withLock(b, (lock) => {
       nested = locks.withLocks([a, b], (held) => held[1].token);
       return lock.token;
