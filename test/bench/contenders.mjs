@@ -141,7 +141,7 @@ export const CONTENDERS = {
   },
 
   // The Java client, one thread a caller. It runs only when named, as it needs a JDK and Maven.
-  redisson: { java: true, warmUpMs: 10_000 },
+  redisson: { java: true, warmUp: { ms: 10_000 } },
 };
 
 async function startApp(address) {

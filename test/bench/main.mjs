@@ -31,7 +31,10 @@ const SECTIONS = {
       const address = { ...context.address, port: proxy.port };
       print(`## With 1 ms added each way (PING takes ${await pingMs(address)} ms)`);
       const races = await raceWorkloads({ ...context, address }, '+1 ms');
-      return races.flatMap(({ title, results, workload }) => raceChecks(title, results, workload));
+      // The targets are set for loopback.
+      return races.flatMap(({ title, results, workload: { body } }) =>
+        raceChecks(title, results, { body }),
+      );
     } finally {
       await proxy.stop();
     }
@@ -99,6 +102,7 @@ async function describeSetting({ client, names, rounds }) {
     `- Hardware: ${availableParallelism()} cores of ${cpus()[0].model}, ${memory} GiB, ${type()}.`,
     `- Software: ${software.join(', ')}.`,
     `- Medians of interleaved rounds (${rounds}); timeouts and lost updates are totals.`,
+    '- Ratios are to the peer with the highest rate in that workload; floor and Redisson are no peers.',
     '- A wait runs from the call to the start of its body, or to its timeout.',
   ].join('\n');
 }

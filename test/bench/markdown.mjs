@@ -21,14 +21,18 @@ export function print(...paragraphs) {
   console.log(`${paragraphs.join('\n\n')}\n`);
 }
 
-/** Checks are `{ what, measured, target, met }`. */
+/** Checks are `{ what, measured, target, met }`. A figure without a target has no `met`. */
 export function targetTable(checks) {
   return table(checks, {
     Measure: (check) => check.what,
     Measured: (check) => check.measured,
     Target: (check) => check.target,
-    Met: (check) => (check.met ? 'yes' : 'NO'),
+    Met: (check) => ({ true: 'yes', false: 'NO' })[check.met] ?? '',
   });
+}
+
+export function reported(what, value, unit = '') {
+  return { what, measured: figure(value) + unit, target: '' };
 }
 
 export function atLeast(what, value, limit, unit = '') {

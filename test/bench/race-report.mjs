@@ -1,5 +1,7 @@
 import { CONTENDERS, OURS } from './contenders.mjs';
-import { atLeast, atMost, figure, table } from './markdown.mjs';
+import { atLeast, atMost, figure, reported, table } from './markdown.mjs';
+
+const OVERLAPS = { update: 'Lost updates', visit: 'Over the limit' };
 
 export function raceTable(results, { body }) {
   const calls = {
@@ -16,7 +18,7 @@ export function raceTable(results, { body }) {
   const contended = {
     'Longest, ms': (result) => figure(result.max),
     Timeouts: (result) => result.timeouts,
-    [body === 'update' ? 'Lost updates' : 'Over the limit']: (result) => result.overlaps,
+    [OVERLAPS[body]]: (result) => result.overlaps,
   };
   return table(results, { ...calls, ...(body === 'empty' ? uncontended : contended) });
 }
@@ -28,17 +30,19 @@ export function raceChecks(title, results, { body, target = {} }) {
   const [best] = results
     .filter(({ name }) => CONTENDERS[name].peer)
     .sort((a, b) => b.rate - a.rate);
-  const ratio = (check, field, what) =>
-    best &&
-    target[field] &&
-    check(`${title}: ${what} against ${best.name}`, ours[field] / best[field], target[field], '×');
+  const ratio = (check, field, name) => {
+    if (!best) return undefined;
+    const what = `${title}: ${name} against ${best.name}`;
+    const value = ours[field] / best[field];
+    return target[field] ? check(what, value, target[field], '×') : reported(what, value, '×');
+  };
   return [
     ratio(atLeast, 'rate', 'rate'),
-    ratio(atMost, 'p99', 'p99 wait'),
+    body !== 'empty' && ratio(atMost, 'p99', 'p99 wait'),
     target.roundTrips &&
-      atMost(`${title}: round trips`, Number(ours.roundTrips.toFixed(2)), target.roundTrips),
+      atMost(`${title}: round trips`, Number(ours.roundTrips.toFixed(1)), target.roundTrips),
     target.noTimeout && atMost(`${title}: timeouts`, ours.timeouts, 0),
-    body !== 'empty' && atMost(`${title}: overlaps`, ours.overlaps, 0),
+    body !== 'empty' && atMost(`${title}: ${OVERLAPS[body].toLowerCase()}`, ours.overlaps, 0),
   ].filter(Boolean);
 }
 

@@ -4,8 +4,8 @@ import { startChild } from './child.mjs';
 import { CONTENDERS } from './contenders.mjs';
 import { metered } from './server-stats.mjs';
 
-const WARM_UP_MS = 300;
-const HEAT_MS = 400;
+/** Thousands of calls in each process, which a contended workload would take too long to make. */
+const WARM_UP = { ms: 300, body: 'empty', callers: 64, pauseMs: 0 };
 
 let runs = 0;
 
@@ -23,7 +23,7 @@ export async function race({ title, workload, names, client, address, rounds, se
       for (const team of [...teams.slice(first), ...teams.slice(0, first)]) {
         const stem = `${title}-${team.name}-${round + 1}`.replace(/\W+/g, '-');
         const ms = (seconds ?? workload.seconds) * 1000;
-        results.get(team).push(await team.run(ms, profile && join(profile, stem)));
+        results.get(team).push(await team.run({ ms }, profile && join(profile, stem)));
       }
     }
     return teams.map((team) => summarise(team, results.get(team)));
@@ -33,19 +33,19 @@ export async function race({ title, workload, names, client, address, rounds, se
 }
 
 async function qualify(name, workload, client, address) {
-  const { variants = [{}], warmUpMs = WARM_UP_MS } = CONTENDERS[name];
-  let best;
+  const { variants = [{}], warmUp = WARM_UP } = CONTENDERS[name];
+  const entries = [];
   for (const variant of variants) {
     const team = await startTeam(name, variant, workload, client, address);
-    await team.run(warmUpMs);
-    const { rate } = await team.run(HEAT_MS);
-    if (best && best.rate >= rate) {
-      await team.stop();
-    } else {
-      await best?.team.stop();
-      best = { team, rate };
-    }
+    await team.run(warmUp);
+    entries.push({ team, rates: [] });
   }
+  // A contended run takes long to drain, so it gets one heat in place of three short ones.
+  for (const ms of workload.body === 'empty' ? [250, 250, 250] : [600]) {
+    for (const { team, rates } of entries) rates.push((await team.run({ ms })).rate);
+  }
+  const [best, ...others] = entries.sort((a, b) => median(b.rates) - median(a.rates));
+  await Promise.all(others.map(({ team }) => team.stop()));
   return best.team;
 }
 
@@ -60,8 +60,8 @@ async function startTeam(name, variant, workload, client, address) {
     name,
     variant,
     stop: () => Promise.all(workers.map((worker) => worker.stop())),
-    async run(ms, profile) {
-      const job = { ...workload, key: `run${++runs}`, ms };
+    async run(settings, profile) {
+      const job = { ...workload, ...settings, key: `run${++runs}` };
       const redis = await metered(client, () =>
         Promise.all(
           workers.map((worker, index) =>

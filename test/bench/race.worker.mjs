@@ -27,6 +27,7 @@ async function run(job) {
   const tally = { done: 0, inTime: 0, timeouts: 0, overLimit: 0, waits: [] };
   const work = BODIES[job.body];
   const end = performance.now() + job.ms;
+  const prefix = `${job.key}-${process.pid}-`;
   let serial = 0;
 
   async function caller() {
@@ -40,7 +41,7 @@ async function run(job) {
     while ((asked = performance.now()) < end) {
       entered = false;
       try {
-        await call(job.body === 'empty' ? `${job.key}-${serial++}` : job.key, body);
+        await call(job.body === 'empty' ? prefix + serial++ : job.key, body);
       } catch (error) {
         if (entered || !contender.isTimeout?.(error)) throw error;
       }

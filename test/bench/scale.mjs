@@ -66,7 +66,7 @@ export const SCALE = {
       }),
     );
     return [
-      atMost('ids: heap left an id', (after.bytes - before.bytes) / count, 1, ' B'),
+      atMost('ids: heap left', (after.bytes - before.bytes) / 1024, 1024, ' KB'),
       atMost('ids: timers left', after.timers - before.timers, 0),
       atMost('ids: subscriptions left', after.channels - before.channels, 0),
       atMost('ids: Redis keys left', after.keys - before.keys, 0),

@@ -32,7 +32,7 @@ async function held(count) {
 
   const acquire = await timed(async () => {
     for (let first = 0; first < count; first += WAVE) {
-      await new Promise((resolve, reject) => {
+      await new Promise((resolve) => {
         let missing = Math.min(WAVE, count - first);
         const hold = () => {
           if (--missing === 0) resolve();
@@ -40,7 +40,6 @@ async function held(count) {
         };
         for (let id = first; id < Math.min(first + WAVE, count); id++) {
           calls[id] = locks.withLock(`held:${id}`, hold);
-          calls[id].catch(reject);
         }
       });
     }

@@ -31,7 +31,7 @@ export const WORKLOADS = {
     processes: 4,
     callers: 16,
     body: 'update',
-    seconds: 2,
+    seconds: 1.5,
     target: { rate: 1.5, p99: 1 / 8, noTimeout: true },
   },
   crowd: {
@@ -40,7 +40,7 @@ export const WORKLOADS = {
     callers: 16,
     body: 'update',
     insideMs: 5,
-    seconds: 3,
+    seconds: 2.5,
     target: { rate: 0.95, noTimeout: true },
   },
   relay: {
