@@ -1,0 +1,85 @@
+import { randomUUID } from 'node:crypto';
+import { LockUnavailableError } from '../core/errors.js';
+import { resolveConnection } from '../redis/connection-settings.js';
+import { KeyNames } from '../redis/key-names.js';
+import { Link } from '../redis/link.js';
+import { nodesOf } from '../redis/topology.js';
+import { type CommandContext, EXIT } from './command.js';
+import { inCommandTerms } from './output.js';
+import { checkPrimary, type Finding } from './primary-checks.js';
+
+const ROUND_TRIPS = 21;
+
+export async function doctor(context: CommandContext): Promise<number> {
+  const findings: Finding[] = [];
+  let exitCode: number = EXIT.yes;
+  try {
+    for await (const finding of examine(context)) findings.push(finding);
+    if (findings.some(({ status }) => status === 'fail')) exitCode = EXIT.no;
+  } catch (error) {
+    findings.push(failure('reachability', error));
+    exitCode = EXIT.unavailable;
+  }
+  const rows = findings.map(({ status, check, server, detail }) => [
+    status,
+    check,
+    server ? `${server}: ${detail}` : detail,
+  ]);
+  context.output.print(findings, rows);
+  return exitCode;
+}
+
+async function* examine(context: CommandContext): AsyncIterable<Finding> {
+  const { redis, keyPrefix, commandTimeoutMs: timeoutMs, replicas } = context.settings;
+  const connection = resolveConnection(redis!, timeoutMs);
+  const { address } = connection;
+  const names = new KeyNames(connection.keyPrefix + keyPrefix, connection.clustered);
+
+  await context.connect();
+  yield { check: 'reachability', status: 'ok', detail: `Redis at ${address} answers.` };
+  yield await checkLatency(context).catch((error) => failure('latency', error));
+  yield await checkLocking(context).catch((error) => failure('locking', error));
+
+  const seed = new Link({ address, timeoutMs, open: () => connection.open() });
+  const nodes = await seed.request(async (client) => nodesOf(client)).finally(() => seed.close());
+  for (const node of nodes) {
+    const open = (): ReturnType<typeof connection.openNode> => connection.openNode(node);
+    const link = new Link({ address: node || address, timeoutMs, open });
+    const findings = await checkPrimary({ link, names, replicas }).finally(() => link.close());
+    yield* findings.map((finding) => (node ? { ...finding, server: node } : finding));
+  }
+}
+
+/** Times the lock script, since a restricted user may not PING. The keys spread over a Cluster. */
+async function checkLatency({ locker, settings }: CommandContext): Promise<Finding> {
+  const times: number[] = [];
+  while (times.length < ROUND_TRIPS) {
+    const startedAt = performance.now();
+    await locker.isLocked(probeKey());
+    times.push(performance.now() - startedAt);
+  }
+  times.sort((a, b) => a - b);
+  const [median, slowest] = [times[ROUND_TRIPS >> 1]!, times.at(-1)!];
+  const detail = `Median ${median.toFixed(1)} ms, slowest ${slowest.toFixed(1)} ms.`;
+  if (median <= settings.commandTimeoutMs / 10) return { check: 'latency', status: 'ok', detail };
+  const risk = `That is over a tenth of the command timeout of ${settings.commandTimeoutMs} ms.`;
+  return { check: 'latency', status: 'warn', detail: `${detail} ${risk}` };
+}
+
+async function checkLocking({ locker }: CommandContext): Promise<Finding> {
+  const key = probeKey();
+  const options = { waitMs: 0, leaseMs: 10_000, label: 'nest-lock doctor' };
+  await locker.withLock(key, (lock) => lock.extend(20_000), options);
+  // A release that Redis refuses is not reported to its caller.
+  if (await locker.isLocked(key))
+    throw new LockUnavailableError('A released lock stayed in Redis.');
+  return { check: 'locking', status: 'ok', detail: 'A lock was granted, renewed and released.' };
+}
+
+function probeKey(): string {
+  return `doctor:${randomUUID()}`;
+}
+
+function failure(check: string, error: unknown): Finding {
+  return { check, status: 'fail', detail: inCommandTerms((error as Error).message) };
+}

@@ -1,0 +1,48 @@
+#!/usr/bin/env node
+import { LockConfigError, LockError, LockKeyError } from '../core/errors.js';
+import { createLockEngine } from '../nest/lock-engine.js';
+import { type Invocation, parseInvocation, USAGE } from './arguments.js';
+import { type Command, EXIT } from './command.js';
+import { doctor } from './doctor.command.js';
+import { list, show } from './inspect.command.js';
+import { readOptions } from './options.js';
+import { Output, tell } from './output.js';
+import { unlock } from './unlock.command.js';
+import { watch } from './watch.command.js';
+
+const COMMANDS: Record<Invocation['command'], Command> = { list, show, watch, unlock, doctor };
+
+/** A command reports what went wrong itself, and once. */
+const SILENT = { warn: () => undefined, error: () => undefined };
+
+async function main(args: string[]): Promise<number> {
+  const invocation = parseInvocation(args);
+  if (!invocation) {
+    process.stdout.write(USAGE);
+    return EXIT.yes;
+  }
+  const engine = createLockEngine(readOptions(invocation.flags), SILENT);
+  try {
+    const output = new Output(invocation.flags.json === true);
+    return await COMMANDS[invocation.command]({ ...invocation, ...engine, output });
+  } finally {
+    await engine.locker.close();
+  }
+}
+
+function fail(error: unknown): number {
+  if (!(error instanceof LockError)) throw error;
+  tell(`nest-lock: ${error.message}`);
+  const isMisuse = error instanceof LockConfigError || error instanceof LockKeyError;
+  return isMisuse ? EXIT.usage : EXIT.unavailable;
+}
+
+// As in `nest-lock watch | head`.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+  process.exit(EXIT.yes);
+});
+
+void main(process.argv.slice(2))
+  .catch(fail)
+  .then((code) => (process.exitCode = code));
