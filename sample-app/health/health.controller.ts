@@ -3,7 +3,6 @@ import {
   HealthCheck,
   type HealthCheckResult,
   HealthCheckService,
-  type HealthIndicatorResult,
   HealthIndicatorService,
 } from '@nestjs/terminus';
 import { LockHealthIndicator } from 'nestjs-distributed-lock/health';
@@ -21,14 +20,12 @@ export class HealthController {
   @Get()
   @HealthCheck()
   check(): Promise<HealthCheckResult> {
-    return this.health.check([() => this.lock.isHealthy('lock'), () => this.pingDatabase()]);
-  }
-
-  private pingDatabase(): Promise<HealthIndicatorResult> {
-    const indicator = this.indicators.check('database');
-    return this.database.query('SELECT 1').then(
-      () => indicator.up(),
-      () => indicator.down(),
-    );
+    const ping = async (): Promise<void> => {
+      await this.database.query('SELECT 1');
+    };
+    return this.health.check([
+      () => this.lock.isHealthy('lock'),
+      () => this.indicators.check('database').attempt(ping).withTimeout(3000),
+    ]);
   }
 }
