@@ -1,0 +1,11 @@
+import { Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { AppModule, WalletService } from './readme.js';
+import { exercise, TellerModule } from './scenario.js';
+
+@Module({ imports: [AppModule, TellerModule] })
+class Root {}
+
+void NestFactory.create(Root, { logger: ['error', 'warn'] }).then(async (app) => {
+  console.log(JSON.stringify(await exercise(app, () => app.get(WalletService).withdraw(42, 5))));
+});

@@ -1,0 +1,11 @@
+// For the app's own jest, with no configuration and no flags.
+const { Test } = require('@nestjs/testing');
+const { AppModule, WalletService } = require('./dist/readme.js');
+const { exercise, TellerModule } = require('./dist/scenario.js');
+
+test('the wallet locks', async () => {
+  const module = await Test.createTestingModule({ imports: [AppModule, TellerModule] }).compile();
+  const app = module.createNestApplication();
+  const report = await exercise(app, () => app.get(WalletService).withdraw(42, 5));
+  expect(report).toEqual(JSON.parse(process.env.EXPECTED));
+}, 60_000);

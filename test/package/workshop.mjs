@@ -1,0 +1,86 @@
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { cp, mkdir, mkdtemp, readFile, rm, symlink, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { examplesOf } from './markdown.mjs';
+
+/** As in a user's shell: without what `npm run` and jest add. */
+const SHELL = Object.fromEntries(
+  Object.entries(process.env).filter(
+    ([name]) =>
+      !/^(npm_(package|lifecycle|config_local)|JEST_|NODE_(ENV|PATH)|REDIS_|LOCK_)/.test(name),
+  ),
+);
+
+/** Resolves with what the program printed, or rejects with it. */
+export function run(cwd, [command, ...args], env = {}) {
+  return new Promise((done, fail) => {
+    const options = { cwd, env: { ...SHELL, ...env }, timeout: 400_000 };
+    execFile(command, args, options, (error, stdout) => {
+      if (error) fail(new Error(`${error.message}\n${stdout}`));
+      else done(stdout);
+    });
+  });
+}
+
+/** The running Node if it is of that major version, and otherwise conda-forge's. */
+export async function nodeOfMajor(major) {
+  if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
+  const prefix = resolve(`.servers/nodejs-${major}`);
+  const node = join(prefix, 'bin/node');
+  const create = 'micromamba create --yes --quiet --override-channels --channel conda-forge';
+  if (!existsSync(node)) await run('.', [...create.split(' '), '-p', prefix, `nodejs=${major}`]);
+  return node;
+}
+
+/** A folder outside the checkout, so that nothing resolves to the project's own node_modules. */
+export async function openWorkshop() {
+  const root = await mkdtemp(join(tmpdir(), 'nest-lock-package-'));
+  return {
+    pack: () => pack(join(root, 'source')),
+    createApp: (name, recipe) => createApp(join(root, name), recipe),
+    close: () => rm(root, { recursive: true, force: true }),
+  };
+}
+
+/** Packs a copy without ignored files: `npm pack` builds, and dist/ may hold stale ones. */
+async function pack(folder) {
+  const listed = await run('.', ['git', 'ls-files', '-z', '-co', '--exclude-standard']);
+  for (const file of listed.split('\0').filter(existsSync)) await cp(file, join(folder, file));
+  await symlink(resolve('node_modules'), join(folder, 'node_modules'));
+  const printed = await run(folder, ['npm', 'pack', '--silent']);
+  return { folder, tarball: join(folder, printed.trim().split('\n').at(-1)) };
+}
+
+async function createApp(folder, { type, packages, compilerOptions }) {
+  await mkdir(folder);
+  await cp('test/package/app', folder, { recursive: true });
+  const [example] = examplesOf(await readFile('README.md', 'utf8'));
+  await writeFile(join(folder, 'readme.ts'), example.code);
+  await writeFile(join(folder, 'package.json'), JSON.stringify({ private: true, type }));
+
+  const app = {
+    folder,
+    has: (name) => existsSync(join(folder, 'node_modules', name)),
+    install: (...specs) =>
+      run(folder, ['npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', ...specs]),
+    /** Checks the package's declarations too, as an app without `skipLibCheck` does. */
+    async compile(...files) {
+      const strict = {
+        target: 'es2021',
+        types: ['node'],
+        strict: true,
+        experimentalDecorators: true,
+        emitDecoratorMetadata: true,
+        rootDir: '.',
+        outDir: 'dist',
+      };
+      const tsconfig = { compilerOptions: { ...strict, ...compilerOptions }, files };
+      await writeFile(join(folder, 'tsconfig.json'), JSON.stringify(tsconfig));
+      await run(folder, ['node_modules/.bin/tsc']);
+    },
+  };
+  await app.install(...packages);
+  return app;
+}
