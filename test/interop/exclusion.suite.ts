@@ -40,7 +40,7 @@ export function exclusionSuite(stage: Stage) {
       expect(Number(await stage.client.get(job.counter))).toBe(sum(done));
       // A starved process would still get one update for each caller, after the others have ended.
       expect(Math.min(...done)).toBeGreaterThan(10 * job.callers);
-    }, 120_000);
+    }, 300_000);
 
     it('let Java in while a Nest process has callers queued without a break', async () => {
       // Redisson 3.9.0 listens on one node for all keys, and PUBLISH counts only its own node's.

@@ -64,6 +64,6 @@ export async function startPeer(version, redis, { watchdogMs = 30_000, fullSpeed
 
     /** Runs java/Workload.java, and resolves with its tally. */
     race: ({ name, counter = '-', callers, ms, insideMs = 0, pauseMs = 0, goal = 2 ** 50 }) =>
-      jvm.call('main', 'race', name, counter, callers, ms, insideMs, pauseMs, goal),
+      jvm.call(`race ${name}`, 'race', name, counter, callers, ms, insideMs, pauseMs, goal),
   };
 }
