@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { LockUnavailableError } from 'nestjs-distributed-lock';
 import { inSync } from '../support/replication.mjs';
@@ -92,6 +93,35 @@ describe.each([0, 1])('on a Cluster, with replicas: %d', (replicas) => {
     expect(await patient.promise).toBe('in');
     expect(await b.locks.tryAcquire('{t}k')).toBeNull();
     expect(await lock.release()).toBe(true);
+  });
+});
+
+describe('on a Cluster', () => {
+  it('an ASK that points to a dead node is unavailable, and no unhandled rejection', async () => {
+    const cluster = await own(startCluster());
+    const { locks } = await instance(cluster);
+    const source = cluster.primary(key);
+    const target = cluster.primaries().find((node) => node !== source);
+    const slot = await source.client.cluster('KEYSLOT', key);
+    await source.client.cluster('SETSLOT', slot, 'MIGRATING', target.id);
+    await target.kill();
+
+    // Jest fails a test during which a rejection goes unhandled.
+    const error = await failureOf(locks.acquire('{t}k', { waitMs: 500 }));
+
+    expect(error).toBeInstanceOf(LockUnavailableError);
+    expect(await errorCount(source, 'ASK')).toBeGreaterThan(0);
+  });
+
+  it('a key that nobody else wants is not busy right after its release', async () => {
+    const { locks } = await instance(await own(startCluster()));
+    const lock = await locks.acquire('k');
+    // Long enough for the app to make way for Redisson's waiters, which it can't always see.
+    await sleep(300);
+
+    const [, next] = await Promise.all([lock.release(), locks.tryAcquire('k', { waitMs: 3 })]);
+
+    expect(next).not.toBeNull();
   });
 });
 

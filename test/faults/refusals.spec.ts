@@ -12,6 +12,13 @@ const setting =
     return () => client.config('SET', name, after);
   };
 
+/** The server sleeps after each key that it loads, and answers between chunks of the file. */
+const SLOW_LOADING = [
+  'key-load-delay 10000',
+  'loading-process-events-interval-bytes 1024',
+  'rdbcompression no',
+];
+
 /** Each puts a real server into a state in which it refuses, and returns the way out. */
 const REFUSALS = {
   OOM: setting('maxmemory', 1, 0),
@@ -40,33 +47,27 @@ const REFUSALS = {
     };
   },
   async LOADING(redis) {
-    // The server answers between chunks of the file, and sleeps after each key.
     const filler = Array.from({ length: 2000 }, (_, n) => [`filler:${n}`, 'x'.repeat(1000)]);
     await redis.client.mset(filler.flat());
-    await redis.client.config('SET', 'rdbcompression', 'no');
-    await redis.client.config('SET', 'loading-process-events-interval-bytes', 1024);
-    await redis.client.config('SET', 'key-load-delay', 10_000);
-    const loader = redis.client.duplicate();
-    const loaded = loader.debug('RELOAD');
+    const restarted = redis.restart({ keepData: true });
     await until(async () => (await redis.client.info('persistence')).includes('\nloading:1'));
     return async () => {
       await redis.client.config('SET', 'key-load-delay', 0);
-      await loaded;
-      loader.disconnect();
+      await restarted;
     };
   },
 };
 
 describe.each(Object.entries(REFUSALS))('when Redis answers %s', (name, refuse) => {
   it('calls name that cause, patient ones get in afterwards, and holders lose nothing', async () => {
-    const redis = await server({
-      args: name === 'LOADING' ? ['--enable-debug-command', 'yes'] : [],
-    });
+    const redis = await server({ config: name === 'LOADING' ? SLOW_LOADING : [] });
     const { locks, logs } = await instance(redis, { defaults: { leaseMs: 600_000 } });
     const [kept, ended] = await Promise.all([locks.acquire('kept'), locks.acquire('ended')]);
     const relent = await refuse(redis);
 
     const patient = locks.withLock('patient', () => 'in', { waitMs: 20_000 });
+    // After a restart, the app first has to reconnect.
+    await until(async () => (await failureOf(locks.tryAcquire('probe'))).message.includes(name));
     const hasty = Array.from({ length: 100 }, (_, n) => locks.acquire(`k${n}`, { waitMs: 250 }));
     for (const error of await Promise.all(hasty.map(failureOf))) {
       expect(error).toBeInstanceOf(LockUnavailableError);
