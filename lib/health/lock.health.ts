@@ -9,7 +9,7 @@ const PROBE = { waitMs: 0, leaseMs: 10_000, label: 'health check', template: 'he
 /** A Terminus indicator. List it in `providers` of a module that imports `TerminusModule`. */
 @Injectable()
 export class LockHealthIndicator {
-  private readonly logger = new Logger('LockHealthIndicator');
+  private readonly logger = new Logger('DistributedLock');
 
   constructor(
     private readonly locks: LockService,

@@ -17,6 +17,7 @@ export class LockTelemetry {
   private readonly metrics = new LockMetrics();
   private readonly waits = new Map<number, Span>();
   private readonly holds = new Map<number, Span>();
+  private readonly losses = new WeakSet<LockError>();
 
   wait(event: LockEvent): void {
     this.waits.set(event.id, this.startSpan('wait', event));
@@ -40,7 +41,10 @@ export class LockTelemetry {
   /** The hold ends here, since a handle that has expired may never be released. */
   loss(event: LockEvent): void {
     this.endHold(event);
-    if (!event.reentered) this.metrics.lost(templateOf(event));
+    // The same error reaches nested calls and a call's other keys, and may reach only those.
+    const error = event.error as LockError;
+    if (!this.losses.has(error)) this.metrics.lost(templateOf(event));
+    this.losses.add(error);
   }
 
   release(event: LockEvent): void {

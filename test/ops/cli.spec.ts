@@ -203,7 +203,7 @@ describe('nest-lock on a Cluster', () => {
   });
 
   it('lists the locks of every node, and unlocks one', async () => {
-    const keys = [...'abcdefghij'];
+    const keys = 'abcdefghij'.split('');
     await Promise.all(keys.map((key) => hold(key)));
     for (const node of cluster.nodes) expect(await node.client.keys('lock:?')).not.toEqual([]);
 

@@ -18,7 +18,7 @@ async function doctor(url, env = {}) {
   const checks = JSON.parse(stdout).map((f) => [f.check, `${f.status}: ${f.detail}`]);
   return { code, ...Object.fromEntries(checks) };
 }
-const like = expect.stringMatching;
+const like = (pattern) => expect.stringMatching(pattern);
 
 describe('nest-lock doctor', () => {
   it('passes a sound server, and leaves no lock behind', async () => {

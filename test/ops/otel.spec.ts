@@ -143,6 +143,23 @@ describe('instrumentLocks', () => {
     expect(JSON.stringify([values, spans])).not.toContain(USER);
   });
 
+  it('counts a loss once, whether the outer call is still running or not', async () => {
+    const sdk = startSdk();
+    const lose = () => locks.forceUnlock(`asset:${USER}`);
+    const lost = { code: 'LOCK_LOST' };
+    const outer = wallet.withdraw(USER, () => wallet.withdraw(USER, lose));
+    await expect(outer).rejects.toMatchObject(lost);
+
+    const outerEnded = gate();
+    let nested;
+    await wallet.withdraw(USER, () => {
+      nested = wallet.withdraw(USER, () => outerEnded.promise.then(lose));
+    });
+    outerEnded.open();
+    await expect(nested).rejects.toMatchObject(lost);
+    expect(await sdk.values()).toMatchObject({ 'lock.losses': { [ASSET]: 2 } });
+  });
+
   it('ends the hold of a handle that expires and is never released', async () => {
     const sdk = startSdk();
     await locks.acquire('forgotten', { maxHoldMs: 50, leaseMs: 1000 });

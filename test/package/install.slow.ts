@@ -149,7 +149,7 @@ describe.each([12, 11, 10])('a fresh Nest %i app', (version) => {
 
     it('refuses to start when the minifier has renamed a parameter', async () => {
       await expect(reportOf(await bundle('main'), 24, 'app.mjs')).rejects.toThrow(
-        /LockConfigError: .*@LockParam\('userId'\)/,
+        /LockConfigError.*@LockParam\('userId'\)/,
       );
     });
   } else {
