@@ -18,6 +18,7 @@ const MAX = Number.MAX_SAFE_INTEGER;
 const logger = { log: jest.fn(), warn: jest.fn(), error: jest.fn() };
 let redis, app, wallet, locks, database;
 let users = 0;
+const stalls = [];
 
 beforeAll(async () => {
   redis = await startRedis();
@@ -35,7 +36,11 @@ beforeAll(async () => {
   database = app.get(Database);
 }, 90_000);
 
-afterEach(() => jest.restoreAllMocks());
+// A failed test must not leave its requests stalled, holding locks that the next one needs.
+afterEach(() => {
+  for (const stall of stalls.splice(0)) stall.open();
+  jest.restoreAllMocks();
+});
 
 afterAll(async () => {
   await app?.close();
@@ -53,6 +58,7 @@ function stallNext(provider, method) {
   const instance = app.get(provider);
   const original = instance[method].bind(instance);
   const [reached, resumed] = [gate(), gate()];
+  stalls.push(resumed);
   jest.spyOn(instance, method).mockImplementationOnce(async (...args) => {
     reached.open();
     await resumed.promise;
@@ -111,6 +117,7 @@ describe('payments', () => {
 
   it('has no more calls open with the provider than PAYMENT_MAX_CALLS', async () => {
     const answer = gate();
+    stalls.push(answer);
     const approve = jest.spyOn(app.get(PaymentProvider), 'approve').mockReturnValue(answer.promise);
     const deposits = Array.from({ length: 5 }, () => wallet.deposit(++users, 1));
     await waiters('payment-provider', 2);
