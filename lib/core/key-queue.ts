@@ -1,4 +1,4 @@
-import { dependableMs, Lease, type Lessor, TURN_PASSES } from './lease.js';
+import { dependableMs, Lease, type Lessor, REMOVED, TURN_PASSES } from './lease.js';
 import { Line, type Request, type Usher, type Waiter } from './line.js';
 import { timedOut, unavailable } from './refusals.js';
 import type { Runtime } from './runtime.js';
@@ -12,8 +12,7 @@ const MAX_CLAIMS = 64;
 
 /**
  * One app's waiters and leases on one key. However many wait, at most one request is with the
- * store. Whenever somebody waits, exactly one of these is true: a request is out, a poll is
- * planned, or an exclusive lease of this app stands in the way and will say when it ends.
+ * store. Whenever somebody waits, either a request is out or a poll is planned.
  */
 export class KeyQueue extends Alarm implements Usher, Lessor {
   readonly leases = new Set<Lease>();
@@ -56,10 +55,14 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     if (this.asking) this.askAgain = true;
     else if (this.line.size === 0) this.rest();
     else if (!this.exclusive) this.ask();
+    // This app's own lease will say when it ends. If that takes long, a poll gets the line a place
+    // among the other apps, and finds out if the key was removed.
+    else if (!this.isSet) this.runtime.timeline.set(this, performance.now() + POLL_MS);
   }
 
   ring(): void {
-    this.advance();
+    if (this.line.size > 0) this.ask();
+    else this.rest();
   }
 
   refuseAll(reason: unknown, spare: (request: Request) => boolean = () => false): void {
@@ -85,7 +88,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   onDeadline(waiter: Waiter): void {
     this.exclusive?.verify(performance.now());
     if (!waiter.inLine) return;
-    if (this.asking && !waiter.overdue) {
+    if (this.asking && !this.exclusive && !waiter.overdue) {
       // Only the answer can tell a busy lock from an outage.
       waiter.overdue = true;
       (this.overdue ??= []).push(waiter);
@@ -156,6 +159,10 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   ): StoreError | undefined {
     const now = performance.now();
     let failure;
+    // The store would not have granted what a lease of this app excludes, had it still had that.
+    if (granted > 0 && (this.exclusive || claims[0]!.share === EXCLUSIVE)) {
+      for (const lease of this.leases) lease.lose(REMOVED);
+    }
     for (let i = 0; i < granted; i++) {
       const waiter = group[i]!;
       const { owner, leaseMs, share } = claims[i]!;

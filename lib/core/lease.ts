@@ -10,6 +10,8 @@ import { Alarm } from './timeline.js';
 export const TURN_PASSES = 32;
 const TURN_MS = 20;
 
+export const REMOVED = 'its key was removed';
+
 export interface Grant {
   readonly owner: string;
   readonly token: number;
@@ -126,6 +128,17 @@ export class Lease extends Alarm {
     return this.giveBack();
   }
 
+  lose(reason: string, cause?: unknown): void {
+    if (this.state !== 'live') return;
+    this.state = 'lost';
+    const expiredBy = Math.max(this.validUntil, performance.now()) + this.terms.leaseMs;
+    this.runtime.spare(this.owner, expiredBy);
+    const loss = this.recordLoss(reason, cause);
+    this.holder?.lose(loss);
+    this.end();
+    this.runtime.holders.end();
+  }
+
   /** Ends the lease but leaves the key to expire, since the work under it is still running. */
   abandon(reason: string): void {
     this.lose(reason);
@@ -147,7 +160,7 @@ export class Lease extends Alarm {
     holders.end();
     // A release that was slow enough to find the grant expired says nothing about the work.
     if (found || performance.now() >= this.validUntil) return true;
-    this.recordLoss('its key was removed');
+    this.recordLoss(REMOVED);
     return false;
   }
 
@@ -169,7 +182,7 @@ export class Lease extends Alarm {
     const sentAt = performance.now();
     const found = await this.runtime.store.renew(this.lessor.key, this.owner, ms, this.successor);
     this.verify(performance.now());
-    if (!found) return this.lose('its key was removed');
+    if (!found) return this.lose(REMOVED);
     if (this.state !== 'live') return;
     this.renewalFailure = undefined;
     this.validUntil = Math.max(this.validUntil, sentAt + dependableMs(ms));
@@ -187,17 +200,6 @@ export class Lease extends Alarm {
   private schedule(): void {
     if (this.state !== 'live') return;
     this.runtime.timeline.set(this, Math.min(this.renewAt, this.validUntil, this.holdUntil));
-  }
-
-  private lose(reason: string, cause?: unknown): void {
-    if (this.state !== 'live') return;
-    this.state = 'lost';
-    const expiredBy = Math.max(this.validUntil, performance.now()) + this.terms.leaseMs;
-    this.runtime.spare(this.owner, expiredBy);
-    const loss = this.recordLoss(reason, cause);
-    this.holder?.lose(loss);
-    this.end();
-    this.runtime.holders.end();
   }
 
   private recordLoss(reason: string, cause?: unknown): LockLostError {

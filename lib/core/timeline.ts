@@ -6,6 +6,10 @@ export abstract class Alarm {
   ringsAt = 0;
   heapIndex = -1;
 
+  get isSet(): boolean {
+    return this.heapIndex >= 0;
+  }
+
   abstract ring(now: number): void;
 }
 

@@ -4,6 +4,7 @@ import type { LeadOptions, LockOptions, RunOnceOptions } from '../core/terms.js'
 
 /** Takes and inspects locks. `DistributedLockModule` provides one per app. */
 export class LockService {
+  /** @internal */
   constructor(private readonly locker: Locker) {}
 
   /** Runs `fn` under the lock, releases it, and returns the result. Nested calls re-enter. */

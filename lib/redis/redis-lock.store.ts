@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockHolder, LockInfo, LockLogger } from '../core/lock.js';
 import type { Share } from '../core/share.js';
 import type {
@@ -32,7 +33,7 @@ export interface RedisLockStoreOptions {
 
 /** The results of scripts/acquire.lua and scripts/inspect.lua. */
 type AcquireReply =
-  number | [granted: number, token: number, retryInMs: number, foreign: number, string, string[]];
+  number | [granted: number, token: number, retryInMs: number, obstacle: string, string, string[]];
 type InspectReply = 0 | [ttlMs: number, waiting: number, type: string, content: string[]];
 
 /** The store port, in terms of the operations in scripts/. */
@@ -79,7 +80,7 @@ export class RedisLockStore implements LockStore {
     this.listener = listener;
   }
 
-  acquire(request: AcquireRequest): Promise<AcquireOutcome> {
+  acquire(request: AcquireRequest, madeWay = false): Promise<AcquireOutcome> {
     const { claims, spareTokens, waiting } = request;
     const lock = this.names.lock(request.key);
     const bids = claims.map(({ owner, leaseMs, share, label }) => [
@@ -91,8 +92,13 @@ export class RedisLockStore implements LockStore {
     return this.servers.batcher
       .run(lock, ['acquire', kindOf(claims[0]!.share), bids, spareTokens, waiting])
       .then(
-        (reply) => {
-          const outcome = this.readOutcome(lock, request, reply as AcquireReply);
+        (result) => {
+          const reply = result as AcquireReply;
+          // Redisson may not want its head start, so that alone is no evidence of a busy lock.
+          if (typeof reply !== 'number' && reply[3] === 'guests' && !madeWay) {
+            return sleep(reply[2]).then(() => this.acquire(request, true));
+          }
+          const outcome = this.readOutcome(lock, request, reply);
           return this.replicated && outcome.granted > 0
             ? this.replicate(lock, request, outcome)
             : outcome;
@@ -163,8 +169,8 @@ export class RedisLockStore implements LockStore {
 
   private readOutcome(lock: string, request: AcquireRequest, reply: AcquireReply): AcquireOutcome {
     if (typeof reply === 'number') return { granted: request.claims.length, token: reply };
-    const [granted, token, retryInMs, foreign, type, content] = reply;
-    if (request.waiting > 0) this.servers.listenFor(lock, foreign === 1);
+    const [granted, token, retryInMs, obstacle, type, content] = reply;
+    if (request.waiting > 0) this.servers.listenFor(lock, obstacle === 'foreign');
     const holder = anyHolderOf({ type, content });
     return { granted, token, refusal: { holder, retryInMs: retryInMs < 0 ? Infinity : retryInMs } };
   }

@@ -24,6 +24,10 @@ export function refreshTopology(client: Redis | Cluster | undefined): void {
 export function watchTopology(client: Redis | Cluster, onChange: () => void): void {
   if (!isCluster(client)) return;
   const watchNode = (node: Redis): void => {
+    // After an ASK, ioredis sends ASKING and drops its promise, so a failure would end the process.
+    // The command behind it fails too, and reports the cause.
+    const asking = node.asking.bind(node);
+    node.asking = () => asking().catch(() => 'OK' as const);
     const watch = (): unknown => node.once('close', () => client.status === 'ready' && onChange());
     if (node.status === 'ready') watch();
     else node.once('ready', watch);

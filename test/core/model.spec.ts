@@ -14,7 +14,7 @@ const { call: calls } = fc.letrec((tie) => ({
   call: fc.record({
     keys: fc.array(fc.constantFrom('a', 'b', 'c'), { minLength: 1, maxLength: 2 }),
     share: fc.constantFrom(...SHARES),
-    startMs: fc.nat(30),
+    startMs: fc.oneof(fc.constant(0), fc.nat(30)),
     workMs: fc.constantFrom(0, 1, 7, 60, 400),
     waitMs: fc.constantFrom(0, 15, 300, 5000),
     leaseMs: fc.constantFrom(150, 150, 20_000),
@@ -129,7 +129,7 @@ async function play(model, locker, call, scope, spawned) {
 test('random trees of nested, parallel, aborted and timed-out calls agree with the model', async () => {
   const seen = new Set();
   const property = fc.asyncProperty(
-    fc.array(calls, { minLength: 2, maxLength: 6 }),
+    fc.array(calls, { minLength: 2, maxLength: 12, size: 'max' }),
     async (roots) => {
       const [store, model, spawned] = [new MemoryLockStore(), new Model(), [] as unknown[]];
       const lockers = [newLocker(store).locker, newLocker(store).locker];
@@ -147,7 +147,7 @@ test('random trees of nested, parallel, aborted and timed-out calls agree with t
       for (const event of model.seen) seen.add(event);
     },
   );
-  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 200) });
+  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 100) });
   const wanted = [
     'joined',
     'outlived its host',

@@ -58,7 +58,8 @@ end
 
 -- acquire(kind, claims, spare_tokens, waiting), where a claim is [owner, lease, weight, label].
 -- Returns the first token if every claim is granted, and otherwise
--- [claims granted, first token, retry in ms, 1 if the holder is foreign, its type, some fields].
+-- [claims granted, first token, retry in ms, obstacle, the key's type, some of its fields],
+-- where the obstacle is 'foreign', 'guests' if only their head start is in the way, or ''.
 function operations.acquire(key, queue, kind, claims, spare_tokens, waiting)
   local granted, load, places, mine = #claims
   if owes_break[key] then make_way(queue) end
@@ -86,6 +87,7 @@ function operations.acquire(key, queue, kind, claims, spare_tokens, waiting)
     write_place(queue, app, ticket, PLACE_MS, kind, claims[granted + 1][3], size, waiting - granted)
   end
   local fields = load.type == 'hash' and call('HSCAN', key, 0)[2] or {}
-  local foreign = load.kind == FOREIGN and 1 or 0
-  return { granted, token, retry_in(key, load, places), foreign, load.type or 'none', fields }
+  local obstacle = load.kind == FOREIGN and FOREIGN or ''
+  if granted == 0 and count_admitted(load, places, kind, claims, false) > 0 then obstacle = GUESTS end
+  return { granted, token, retry_in(key, load, places), obstacle, load.type or 'none', fields }
 end

@@ -56,6 +56,13 @@ export function fairness({ services, newKey }) {
     expect(order).toEqual(['first', 'second']);
   });
 
+  test('the last caller that the lock is passed to may keep it for long', async () => {
+    const [[locks, rival], key] = [await services(2), newKey()];
+    void times(2, () => locks.withLock(key, () => {}));
+    const excluded = () => rival.tryAcquire(key, { waitMs: 250 });
+    expect(await locks.withLock(key, excluded)).toBeNull();
+  });
+
   test('a single attempt does not jump the queue', async () => {
     const [[holder, waiter], key] = [await services(2), newKey()];
     const held = await holder.acquire(key);

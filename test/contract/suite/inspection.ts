@@ -45,6 +45,15 @@ export function inspection({ services, newKey }) {
     expect(all.filter((key) => key.includes('__nest'))).toEqual([]);
   });
 
+  test("callers behind their own app's holder are counted, and get in after a forceUnlock", async () => {
+    const [[locks, operator], key] = [await services(2), newKey()];
+    const stuck = await locks.acquire(key, { leaseMs: 600_000 });
+    const calls = times(2, () => locks.withLock(key, () => stuck.signal.aborted));
+    await queued(operator, key, 2);
+    await operator.forceUnlock(key);
+    expect(await calls).toEqual([true, true]);
+  });
+
   test('forceUnlock frees every holder, and lets the waiter in', async () => {
     const [[readers, waiter, operator], key] = [await services(3), newKey()];
     expect(await operator.forceUnlock(key)).toBe(false);
