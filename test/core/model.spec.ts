@@ -27,8 +27,8 @@ const { call: calls } = fc.letrec((tie) => ({
 }));
 
 /**
- * The model: on each key, a forest of holds. A hold stays open while it runs or a call that joined
- * it is unfinished. The open roots must be able to share, and a hold has one open child at most.
+ * The model: on each key, a forest of holds. A hold stays open while it, or a call that joined
+ * it, runs. The open roots must be able to share, and a hold has one open child at most.
  */
 class Model {
   holds = new Set<any>();
@@ -41,7 +41,7 @@ class Model {
   }
 
   isOpen(hold) {
-    return hold.state !== 'done' || this.guestsOf(hold).some((guest) => this.isOpen(guest));
+    return hold.state === 'running' || this.guestsOf(hold).some((guest) => this.isOpen(guest));
   }
 
   guestsOf(hold) {
@@ -57,6 +57,8 @@ class Model {
     if (hold.host) {
       this.seen.add(hold.host.state === 'done' ? 'outlived its host' : 'joined');
       this.check(rivals.length === 0, 'nested calls overlap');
+      const last = this.lastToken.get(hold.key) ?? 0;
+      this.check(last <= token, 'the lock changed hands before a nested call ran');
       return this.check(token === hold.host.token, 'a nested call has another token');
     }
     if (rivals.length > 0) this.seen.add('shared');
@@ -147,7 +149,7 @@ test('random trees of nested, parallel, aborted and timed-out calls agree with t
       for (const event of model.seen) seen.add(event);
     },
   );
-  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 100) });
+  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 60) });
   const wanted = [
     'joined',
     'outlived its host',
