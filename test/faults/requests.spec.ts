@@ -176,12 +176,13 @@ describe('an outage', () => {
 
   it('that costs a thousand locks and calls is logged in a few lines', async () => {
     const redis = await server();
-    const { locks, logs } = await instance(redis, { defaults: { leaseMs: 1000, waitMs: 500 } });
+    const { locks, logs } = await instance(redis, { defaults: { leaseMs: 600_000 } });
     const keys = Array.from({ length: 1000 }, (_, n) => String(n));
     const held = await Promise.all(keys.map((key) => locks.acquire(`held:${key}`)));
 
     await redis.kill();
-    await Promise.all(keys.map((key) => failureOf(locks.acquire(`new:${key}`))));
+    await Promise.all(keys.map((key) => failureOf(locks.acquire(`new:${key}`, { waitMs: 500 }))));
+    await redis.restart({ keepData: false });
     await until(() => held.every((lock) => lock.signal.aborted));
 
     expect(logs.join('\n')).toContain(`${redis.host}:${redis.port}`);

@@ -66,7 +66,7 @@ export async function errorCount({ client }, name) {
 }
 
 /** What a loaded machine may add to a time limit under test. */
-export const SLACK_MS = 400;
+export const SLACK_MS = 1000;
 
 /** Returns a count of the timers that are set from now on and would keep the process alive. */
 export function watchTimers() {

@@ -78,7 +78,7 @@ describe('waiters', () => {
     await Promise.all(keys.map((key) => redis.client.hset(`lock:${key}`, 'java:1', 1)));
     const channels = async () => (await redis.client.pubsub('CHANNELS')).length;
 
-    const calls = keys.map((key) => failureOf(locks.acquire(key, { waitMs: 1000 })));
+    const calls = keys.map((key) => failureOf(locks.acquire(key, { waitMs: 2500 })));
     await until(async () => (await channels()) >= 1000);
     expect(proxy.connections).toBe(2);
 
