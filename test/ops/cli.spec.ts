@@ -36,14 +36,14 @@ describe('nest-lock on a single server', () => {
   it('shows who holds a key, since when, and how many wait', async () => {
     const { token } = await hold('asset:42', { label: 'WalletService.withdraw' });
     const leave = new AbortController();
-    const rival = await startApp({ redis: server.redis });
-    const waiter = rival.locks.acquire('asset:42', { waitMs: Infinity, signal: leave.signal });
-    await until(async () => (await locks.inspect('asset:42')).waiting === 1);
+    const observer = await startApp({ redis: server.redis });
+    const waiter = locks.acquire('asset:42', { waitMs: Infinity, signal: leave.signal });
+    await until(async () => (await observer.locks.inspect('asset:42')).waiting === 1);
     const [{ since }] = (await locks.inspect('asset:42')).holders;
     const { code, stdout } = await nestLock(['show', 'asset:42', '--url', server.url]);
     leave.abort();
     await expect(waiter).rejects.toBe(leave.signal.reason);
-    await rival.app.close();
+    await observer.app.close();
 
     expect(code).toBe(0);
     expect(stdout).toContain(`Holder   ${me} WalletService.withdraw\n`);
