@@ -4,6 +4,10 @@ export class Activity {
   private abandoned = false;
   private watchers: (() => void)[] = [];
 
+  get isIdle(): boolean {
+    return this.count === 0;
+  }
+
   begin(): void {
     this.count++;
   }
@@ -27,7 +31,7 @@ export class Activity {
   }
 
   private notifyIfIdle(): void {
-    if (this.count > 0 && !this.abandoned) return;
+    if (!this.isIdle && !this.abandoned) return;
     for (const resolve of this.watchers.splice(0)) resolve();
   }
 }

@@ -7,6 +7,7 @@ import type { Terms } from './terms.js';
 
 /** With more keys than this, asking for one after another would take too many round trips. */
 const FEW_KEYS = 8;
+const KEYS_AT_ONCE = 128;
 
 /** One request for one or more keys, from the first wait to the last release. */
 export class Call implements Caller {
@@ -58,18 +59,21 @@ export class Call implements Caller {
 
   /** Takes all the keys, or none. */
   async enter(queues: KeyQueues): Promise<void> {
+    const { holds } = this;
     try {
-      if (this.holds.length > FEW_KEYS) await this.takeFreeKeys(queues);
-      for (const hold of this.holds) {
-        if (!hold.lease) hold.take(await (hold.host?.receive(this) ?? queues.wait(hold.key, this)));
+      for (let i = 0; i < holds.length; i++) {
+        const hold = holds[i]!;
+        if (hold.lease) continue;
+        hold.take(await (hold.host?.receive(this) ?? queues.wait(hold.key, this)));
+        if (holds.length - i > FEW_KEYS) await this.takeFreeKeys(queues, i + 1);
       }
       const now = this.verify();
       if (this.loss) throw this.lostBeforeStart(this.loss);
-      for (const hold of this.holds) hold.begin(now);
+      for (const hold of holds) hold.begin(now);
     } catch (error) {
       this.ended = true;
       // Not awaited, as the wait must end on time. The store keeps them ahead of any new request.
-      for (const hold of this.holds) void hold.fail(error);
+      for (const hold of holds) void hold.fail(error);
       throw error;
     }
   }
@@ -94,8 +98,7 @@ export class Call implements Caller {
     if (this.loss) return;
     this.loss = error;
     for (const hold of this.holds) hold.lose(error);
-    // Whoever noticed the loss may be under locks of its own, which listeners must not join.
-    this.runtime.detached(() => this.controller?.abort(error));
+    this.controller?.abort(error);
   }
 
   /** Asks the work to stop, while the lock is still held. */
@@ -104,11 +107,13 @@ export class Call implements Caller {
     this.runtime.detached(() => this.controller!.abort(this.loss));
   }
 
-  /** Tries all keys together, and keeps those before the first miss, which keeps the order. */
-  private async takeFreeKeys(queues: KeyQueues): Promise<void> {
+  /** Tries the next keys together, and keeps those before the first miss, which keeps the order. */
+  private async takeFreeKeys(queues: KeyQueues, from: number): Promise<void> {
     const terms = { ...this.terms, waitMs: 0 };
     const once = { terms, deadline: this.startedAt, nested: this.nested };
-    const holds = this.holds.filter((hold) => !hold.host);
+    const holds = this.holds.slice(from, from + KEYS_AT_ONCE);
+    const joined = holds.findIndex((hold) => hold.host);
+    if (joined >= 0) holds.length = joined;
     const tries = await Promise.allSettled(holds.map(async ({ key }) => queues.wait(key, once)));
     let missed = false;
     for (const [i, attempt] of tries.entries()) {

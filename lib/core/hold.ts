@@ -80,6 +80,7 @@ export class Hold implements Usher<Caller> {
   begin(now: number): void {
     this.state = 'held';
     this.acquiredAt = now;
+    if (!this.host) this.lease!.beginWork(now);
     if (channels.acquire.hasSubscribers) {
       this.publish(channels.acquire, { waitedMs: now - this.caller.startedAt, token: this.token });
     }
@@ -97,9 +98,10 @@ export class Hold implements Usher<Caller> {
   lose(error: LockLostError): void {
     if (this.loss || this.pins === 0) return;
     this.loss = error;
-    if (this.state === 'held') this.publishHeld(channels.loss, error);
     // A call that let go of this key and works on under its others has lost nothing.
-    if (this.state !== 'ended' || this.caller.ended) this.caller.lose(error);
+    const matters = this.state !== 'ended' || this.caller.ended;
+    if (this.state === 'held') this.publishHeld(channels.loss, error);
+    if (matters) this.caller.lose(error);
     for (const waiter of this.guests?.waiters() ?? []) this.guests!.refuse(waiter, error);
     this.guest?.lose(error);
   }
@@ -117,9 +119,11 @@ export class Hold implements Usher<Caller> {
 
   private conclude(lasted: boolean): boolean {
     if (!lasted && !this.loss) {
-      this.loss = this.lease!.loss!;
-      this.publishHeld(channels.loss, this.loss);
-      this.caller.lose(this.loss);
+      const loss = (this.loss = this.lease!.loss!);
+      this.caller.runtime.detached(() => {
+        this.publishHeld(channels.loss, loss);
+        this.caller.lose(loss);
+      });
     }
     this.publishHeld(channels.release);
     return !this.loss;

@@ -2,7 +2,7 @@ import { dependableMs, Lease, type Lessor, REMOVED, TURN_PASSES } from './lease.
 import { Line, type Request, type Usher, type Waiter } from './line.js';
 import { timedOut, unavailable } from './refusals.js';
 import type { Runtime } from './runtime.js';
-import { EXCLUSIVE, Load, sameShare } from './share.js';
+import { EXCLUSIVE, Load, sameShare, type Share } from './share.js';
 import { type AcquireOutcome, type AcquireRequest, type Refusal, StoreError } from './store.js';
 import { Alarm } from './timeline.js';
 
@@ -23,7 +23,8 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   private askAgain = false;
   /** Why the last request did not let the head of the line in. */
   private obstacle: Refusal | StoreError | undefined;
-  private overdue: Waiter[] | undefined;
+  /** Past their deadline, and only waiting to learn whether the lock was busy or unavailable. */
+  private overdue: Set<Waiter> | undefined;
   /** The store may be keeping a place for this app among the other apps. */
   private hasPlace = false;
 
@@ -88,18 +89,19 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   onDeadline(waiter: Waiter): void {
     this.exclusive?.verify(performance.now());
     if (!waiter.inLine) return;
-    if (this.asking && !this.exclusive && !waiter.overdue) {
-      // Only the answer can tell a busy lock from an outage.
-      waiter.overdue = true;
-      (this.overdue ??= []).push(waiter);
-      this.runtime.timeline.set(waiter, waiter.request.deadline + this.runtime.commandTimeoutMs);
-      return;
+    if (this.asking && !this.exclusive && waiter.reprieves++ < 2) {
+      // Only the answer can tell a busy lock from an outage. The second reprieve is one turn of the
+      // event loop, in case it was blocked and the answer is there to be read.
+      const limit = waiter.request.deadline + this.runtime.commandTimeoutMs;
+      (this.overdue ??= new Set()).add(waiter);
+      return this.runtime.timeline.set(waiter, Math.max(limit - 2, performance.now() + 1));
     }
     this.line.refuse(waiter, this.verdict(waiter));
     this.onLeave(waiter);
   }
 
   onLeave(gone: Waiter): void {
+    this.overdue?.delete(gone);
     const head = this.line.first;
     // A new head that wants the same as the old one would only get the same answer.
     if (
@@ -132,7 +134,8 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
       (outcome) => {
         this.hasPlace = patient && outcome.refusal !== undefined;
         const failure = this.handOut(group, request, outcome, sentAt);
-        this.conclude(failure ?? this.clearLeftover(outcome.refusal) ?? outcome.refusal);
+        const obstacle = failure ?? this.clearLeftover(outcome.refusal) ?? outcome.refusal;
+        this.conclude(obstacle, request.claims[outcome.granted]?.share);
       },
       (error: StoreError) => this.conclude(error),
     );
@@ -176,6 +179,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
       const lease = new Lease(this.runtime, this, waiter.request.terms, grant, now);
       this.leases.add(lease);
       if (share === EXCLUSIVE) this.exclusive = lease;
+      this.overdue?.delete(waiter);
       this.line.admit(waiter, lease);
     }
     return failure;
@@ -184,26 +188,31 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   /** A release can be lost in a failover, or overtaken by its acquire. That is no contention. */
   private clearLeftover(refusal: Refusal | undefined): StoreError | undefined {
     const owner = refusal?.holder?.owner;
-    if (owner === undefined || !this.runtime.isLeftover(owner)) return undefined;
+    if (owner === undefined || this.askAgain || !this.runtime.isLeftover(owner)) return undefined;
     for (const lease of this.leases) if (lease.owner === owner) return undefined;
     void this.runtime.store.release(this.key, owner, 0);
     return new StoreError('A grant that this app had given up is still being taken back.');
   }
 
-  private conclude(obstacle: Refusal | StoreError | undefined): void {
+  private conclude(obstacle: Refusal | StoreError | undefined, refused?: Share): void {
     if (!this.obstacle) this.runtime.holders.end();
     this.asking = false;
     this.obstacle = obstacle;
     if (obstacle instanceof StoreError && obstacle.permanent) return this.refuseAll(obstacle);
-    if (this.overdue && (obstacle || this.exclusive || this.line.size === 0)) {
+    if (this.overdue && (obstacle || this.exclusive)) {
       for (const waiter of this.overdue) {
         if (waiter.inLine) this.line.refuse(waiter, this.verdict(waiter));
       }
       this.overdue = undefined;
     }
-    if (!obstacle || this.askAgain || this.line.size === 0) return this.advance();
-    const delay = obstacle instanceof StoreError ? POLL_MS : Math.min(obstacle.retryInMs, POLL_MS);
-    this.runtime.timeline.set(this, performance.now() + delay);
+    const head = this.line.first?.request;
+    if (!head || !obstacle || this.askAgain) return this.advance();
+    const now = performance.now();
+    if (obstacle instanceof StoreError) return this.runtime.timeline.set(this, now + POLL_MS);
+    // A wake-up comes only to an app that has a place, and only for the share that it asked for.
+    const willBeWoken = this.hasPlace && sameShare(head.terms.share, refused!);
+    if (!willBeWoken && head.deadline > now) return this.advance();
+    this.runtime.timeline.set(this, now + Math.min(obstacle.retryInMs, POLL_MS));
   }
 
   /** Busy needs evidence: a lease of this app, or a refusal from the store. */

@@ -20,6 +20,10 @@ export class KeyQueues implements StoreListener {
   /** Throws if the request may not wait. */
   wait(key: string, request: Request): Promise<Lease> {
     if (!this.admits(request)) throw unavailable(key, CLOSING);
+    const { waiters, maxWaiters } = this.runtime;
+    if (waiters >= maxWaiters) {
+      throw unavailable(key, `${maxWaiters} calls are waiting already (maxWaiters).`);
+    }
     return (this.queues.get(key) ?? new KeyQueue(this.runtime, key, this.queues)).wait(request);
   }
 

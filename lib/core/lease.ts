@@ -48,8 +48,11 @@ export class Lease extends Alarm {
 
   private state: 'live' | 'lost' | 'abandoned' | 'released' = 'live';
   private since = Date.now();
+  /** The store keeps the grant until then at least. */
+  private expiresAt: number;
+  /** The holder may count on it until then. */
   private validUntil: number;
-  private holdUntil: number;
+  private holdUntil = Infinity;
   private renewAt: number;
   private renewalFailure: unknown;
   private turnEndsAt: number;
@@ -67,7 +70,7 @@ export class Lease extends Alarm {
     this.token = grant.token;
     this.lastToken = grant.token + grant.spareTokens;
     this.validUntil = grant.sentAt + dependableMs(terms.leaseMs);
-    this.holdUntil = now + terms.maxHoldMs;
+    this.expiresAt = grant.sentAt + terms.leaseMs;
     this.renewAt = this.nextRenewal(grant.sentAt);
     this.turnEndsAt = now + Math.min(TURN_MS, terms.leaseMs / 10);
     runtime.holders.begin();
@@ -76,6 +79,13 @@ export class Lease extends Alarm {
 
   describe(): LockHolder {
     return { owner: this.owner, token: this.token, label: this.terms.label, since: this.since };
+  }
+
+  /** Starts the clock of `maxHoldMs`, which does not count the wait for a call's other keys. */
+  beginWork(now: number): void {
+    if (this.terms.maxHoldMs === Infinity) return;
+    this.holdUntil = now + this.terms.maxHoldMs;
+    this.schedule();
   }
 
   /** Loses the lease if its time is up. After a blocked event loop, the timer is too late. */
@@ -112,7 +122,7 @@ export class Lease extends Alarm {
     this.token++;
     this.since = Date.now();
     this.successor = this.describe();
-    this.holdUntil = now + terms.maxHoldMs;
+    this.holdUntil = Infinity;
     // If this holder stays, an early renewal tells the store who it is.
     this.renewAt = Math.min(this.renewAt, this.turnEndsAt + TURN_MS);
     this.schedule();
@@ -131,11 +141,12 @@ export class Lease extends Alarm {
   lose(reason: string, cause?: unknown): void {
     if (this.state !== 'live') return;
     this.state = 'lost';
-    const expiredBy = Math.max(this.validUntil, performance.now()) + this.terms.leaseMs;
+    const expiredBy = Math.max(this.expiresAt, performance.now()) + this.terms.leaseMs;
     this.runtime.spare(this.owner, expiredBy);
     const loss = this.recordLoss(reason, cause);
-    this.holder?.lose(loss);
     this.end();
+    // Whoever noticed the loss may be under locks of its own, which listeners must not join.
+    this.runtime.detached(() => this.holder?.lose(loss));
     this.runtime.holders.end();
   }
 
@@ -147,7 +158,7 @@ export class Lease extends Alarm {
 
   private async giveBack(): Promise<boolean> {
     const { store, holders } = this.runtime;
-    const retryForMs = Math.max(this.validUntil - performance.now(), this.terms.leaseMs);
+    const retryForMs = Math.max(this.expiresAt - performance.now(), this.terms.leaseMs);
     // A lost lease is released too: the store may still have it, and keep others waiting.
     const released = store.release(this.lessor.key, this.owner, retryForMs);
     if (this.state !== 'live') {
@@ -169,8 +180,10 @@ export class Lease extends Alarm {
     // Planned before the reply, so that one unanswered renewal does not hold up the next.
     this.renewAt = this.nextRenewal(performance.now());
     this.schedule();
+    // What is left is asked for again too, as a failover may have lost an extension.
+    const leftMs = Math.ceil(this.expiresAt - performance.now());
     try {
-      await this.prolong(renew ? leaseMs : 0);
+      await this.prolong(Math.max(leftMs, renew ? leaseMs : 0));
     } catch (error) {
       this.renewalFailure = error;
       this.renewAt = Math.min(this.renewAt, performance.now() + Math.min(leaseMs / 10, 500));
@@ -185,6 +198,7 @@ export class Lease extends Alarm {
     if (!found) return this.lose(REMOVED);
     if (this.state !== 'live') return;
     this.renewalFailure = undefined;
+    this.expiresAt = Math.max(this.expiresAt, sentAt + ms);
     this.validUntil = Math.max(this.validUntil, sentAt + dependableMs(ms));
     this.schedule();
   }

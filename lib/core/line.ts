@@ -1,6 +1,5 @@
 import { onAbort } from './abort.js';
 import type { Lease } from './lease.js';
-import { unavailable } from './refusals.js';
 import type { Runtime } from './runtime.js';
 import type { Terms } from './terms.js';
 import { Alarm } from './timeline.js';
@@ -31,8 +30,8 @@ export class Waiter<R extends Request = Request> extends Alarm {
   inLine = true;
   /** It was at the head of the line when it left. */
   wasFirst = false;
-  /** Past its deadline, and only waiting to learn whether the lock was busy or unavailable. */
-  overdue = false;
+  /** How often it was allowed to stay past its time. */
+  reprieves = 0;
   stopListening: (() => void) | undefined;
 
   constructor(
@@ -62,14 +61,11 @@ export class Line<R extends Request = Request> {
     private readonly usher: Usher<R>,
   ) {}
 
-  /** Throws if the request may not wait. */
+  /** Throws if the request's signal has aborted. */
   join(request: R): Waiter<R> {
     const { runtime, usher } = this;
     const { signal } = request.terms;
     if (signal?.aborted) throw signal.reason;
-    if (runtime.waiters >= runtime.maxWaiters) {
-      throw unavailable(usher.key, `${runtime.maxWaiters} calls are waiting already (maxWaiters).`);
-    }
     const waiter = new Waiter(request, usher);
     waiter.previous = this.last;
     if (this.last) this.last.next = waiter;

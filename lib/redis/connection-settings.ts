@@ -27,6 +27,8 @@ export interface ConnectionSettings {
   openNode(node: string): Redis;
 }
 
+const PORTS = { min: 1, max: 65_535 };
+
 /** Recovery is ours: ioredis would resend commands, and carry on in database 0 if SELECT fails. */
 const FIXED: RedisOptions = {
   lazyConnect: true,
@@ -83,6 +85,10 @@ function forServer(given: RedisServerOptions, fixed: RedisOptions): ConnectionSe
   const options = {
     ...normalise('redis', given),
     ...fixed,
+    sentinels: sentinels?.map((node, i) => ({
+      ...node,
+      port: readInteger(`redis.sentinels[${i}].port`, node.port, PORTS),
+    })),
     // Only there is it needed, to make sure that the server is the primary.
     enableReadyCheck: Boolean(sentinels),
     sentinelCommandTimeout: given.sentinelCommandTimeout ?? 1000,
@@ -157,8 +163,10 @@ function parseNode(node: ClusterNode): RedisServerOptions {
 function parseUrl(name: string, text: string): RedisServerOptions {
   const url = text.trim().replace(/^rediss?:/i, (scheme) => scheme.toLowerCase());
   try {
-    const { protocol, hostname, pathname } = new URL(url);
-    if (/^rediss?:$/.test(protocol) && hostname && /^\/?\d*$/.test(pathname)) {
+    const { protocol, hostname, pathname, search, hash } = new URL(url);
+    // With a bare # or ? in the password, part of it would pass for the host and port.
+    const whole = !hash && !search.includes('@');
+    if (/^rediss?:$/.test(protocol) && hostname && whole && /^\/?\d*$/.test(pathname)) {
       return new Redis(url, { lazyConnect: true }).options;
     }
   } catch {
@@ -180,7 +188,7 @@ function normalise(name: string, options: RedisServerOptions): RedisOptions {
   return {
     ...options,
     host: host?.trim() || 'localhost',
-    port: readInteger(`${name}.port`, port, { min: 1, max: 65_535 }),
+    port: readInteger(`${name}.port`, port, PORTS),
     db: readInteger(`${name}.db`, db, { min: 0 }),
     username: username || undefined,
     // A config file may hold an all-digit password as a number.

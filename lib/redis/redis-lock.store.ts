@@ -99,9 +99,7 @@ export class RedisLockStore implements LockStore {
             return sleep(reply[2]).then(() => this.acquire(request, true));
           }
           const outcome = this.readOutcome(lock, request, reply);
-          return this.replicated && outcome.granted > 0
-            ? this.replicate(lock, request, outcome)
-            : outcome;
+          return this.replicated ? this.replicate(lock, request, outcome) : outcome;
         },
         (error: StoreError) => {
           if (!(error instanceof UnsentError)) this.undo(lock, request);
@@ -180,8 +178,11 @@ export class RedisLockStore implements LockStore {
     request: AcquireRequest,
     outcome: AcquireOutcome,
   ): Promise<AcquireOutcome> {
+    // A refusal is checked too: the grant behind it may be one that is about to be undone.
+    const write: Operation =
+      outcome.granted > 0 ? ['renew', request.claims[0]!.owner, 0, ''] : ['touch'];
     try {
-      await this.servers.replicate(lock, ['renew', request.claims[0]!.owner, 0, '']);
+      await this.servers.replicate(lock, write);
       return outcome;
     } catch (error) {
       this.undo(lock, request);

@@ -15,12 +15,12 @@ const { call: calls } = fc.letrec((tie) => ({
     keys: fc.array(fc.constantFrom('a', 'b', 'c'), { minLength: 1, maxLength: 2 }),
     share: fc.constantFrom(...SHARES),
     startMs: fc.oneof(fc.constant(0), fc.nat(30)),
-    workMs: fc.constantFrom(0, 1, 7, 60, 400),
+    workMs: fc.constantFrom(0, 1, 7, 20, 60, 400),
     waitMs: fc.constantFrom(0, 15, 300, 5000),
     leaseMs: fc.constantFrom(150, 150, 20_000),
     abortMs: fc.option(fc.nat(40), { freq: 2 }),
     reentrant: fc.constantFrom(true, true, true, false),
-    awaited: fc.constantFrom(true, true, false),
+    awaited: fc.boolean(),
     throws: fc.constantFrom(false, false, true),
     children: fc.oneof({ maxDepth: 3 }, fc.constant([]), fc.array(tie('call'), { maxLength: 3 })),
   }),
@@ -149,7 +149,7 @@ test('random trees of nested, parallel, aborted and timed-out calls agree with t
       for (const event of model.seen) seen.add(event);
     },
   );
-  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 60) });
+  await fc.assert(property, { seed: 20, numRuns: Number(process.env.MODEL_RUNS ?? 150) });
   const wanted = [
     'joined',
     'outlived its host',

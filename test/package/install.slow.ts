@@ -35,7 +35,7 @@ const RECIPES = {
       ...nest(10, 'testing'),
       ...OLDER,
       '@nestjs/config@3',
-      'ioredis@5.4.1',
+      'ioredis@5.4.2',
       'reflect-metadata@0.1.13',
       'typescript@5.3',
     ],

@@ -157,6 +157,47 @@ describe('values of other clients', () => {
 });
 
 describe('script calls', () => {
+  const count = async (command) => {
+    const stats = await redis.client.info('commandstats');
+    return Number(new RegExp(`cmdstat_${command}:calls=(\\d+)`).exec(stats)?.[1] ?? 0);
+  };
+
+  test('give a subscriber a head start, but not a tool that listens to a pattern', async () => {
+    const { locks } = await redis.start();
+    const listener = redis.client.duplicate();
+    const placesWritten = async () => {
+      const lock = await locks.acquire('k');
+      const before = await count('hset');
+      await lock.release();
+      return (await count('hset')) - before;
+    };
+    await listener.psubscribe('*');
+    const forPattern = await placesWritten();
+    await listener.subscribe('redisson_lock__channel:{lock:k}');
+    const forSubscriber = await placesWritten();
+    listener.disconnect();
+    expect([forPattern, forSubscriber]).toEqual([0, 1]);
+  });
+
+  test('do not read a crowd of readers to release one', async () => {
+    const { locks } = await redis.start();
+    await times(200, () => locks.acquire('k', { mode: 'read' }));
+    const before = await count('hgetall');
+    await locks.withLock('k', () => {}, { mode: 'read' });
+    expect((await count('hgetall')) - before).toBe(2); // The queue, at the grant and at the release.
+  });
+
+  test('do not grow with the keys of a call whose first one was busy', async () => {
+    const [{ locks }, rival] = [await redis.start(), await redis.start()];
+    const keys = Array.from({ length: 1000 }, (_, i) => `k${1000 + i}`);
+    const blocker = await rival.locks.acquire(keys[0]);
+    const call = locks.withLocks(keys, () => count('evalsha'), { waitMs: Infinity });
+    await queued(rival.locks, keys[0], 1);
+    const before = await count('evalsha');
+    await blocker.release();
+    expect((await call) - before).toBeLessThan(40);
+  });
+
   test('a lock takes two, and a hundred in one tick take four', async () => {
     const { locks } = await redis.start();
     expect(await scriptCalls(() => locks.withLock('k', () => {}))).toHaveLength(2);

@@ -70,6 +70,10 @@ end
 local function wake_guests(key, queue)
   local channel = 'redisson_lock__channel:' .. (key:find('{', 1, true) and key or '{' .. key .. '}')
   local count = listeners('PUBLISH', channel)
+  if count > 0 then
+    -- A monitoring tool that subscribes to a pattern is no waiter.
+    count = redis.pcall('PUBSUB', 'NUMSUB', channel)[2] or count
+  end
   if clustered then count = count + listeners('SPUBLISH', channel) end
   if count > 0 then make_way(queue) end
 end

@@ -6,8 +6,9 @@ end
 local function drop_share(key, queue, owner, expires, weight)
   call('HDEL', key, owner, HOLDER .. owner, SHARE .. owner)
   local left = call('HINCRBY', key, 'nest:weight', digits(-weight))
-  -- The key's TTL is its latest holder's. If that was this one, it has to be worked out anew.
-  if left > 0 and expires + 5 >= now + call('PTTL', key) then left = sweep(key) end
+  -- The key's TTL is its latest holder's. If that was this one, it is worked out anew, unless that
+  -- means reading a crowd of holders at every release. Then it waits for the next sweep.
+  if left > 0 and call('HLEN', key) < 100 and expires + 5 >= now + call('PTTL', key) then left = sweep(key) end
   if left <= 0 then free(key, queue) end
 end
 

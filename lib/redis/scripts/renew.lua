@@ -12,3 +12,9 @@ function operations.renew(key, _, owner, ms, holder)
   if holder ~= '' then call('HSET', key, HOLDER .. owner, holder) end
   return 1
 end
+
+-- touch(): a write that changes nothing, for a WAIT to wait for. Returns 1.
+function operations.touch()
+  call('INCRBY', KEYS[1], 0)
+  return 1
+end

@@ -7,7 +7,7 @@ import { aborted, occupy, Room, times } from './helpers.js';
 const once = { waitMs: 0 };
 const busy = { code: 'LOCK_TIMEOUT' };
 
-export function reentry({ services, newKey }) {
+export function reentry({ instance, services, newKey }) {
   test('a nested call shares the token, and current() finds each lock', async () => {
     const [[locks], a, b] = [await services(1), newKey(), newKey()];
     await locks.withLock(a, (outer) =>
@@ -43,6 +43,14 @@ export function reentry({ services, newKey }) {
       locks.withLock(key, depth ? () => times(3, () => nest(depth - 1)) : deposit);
     await nest(3);
     expect([balance, room.peak]).toEqual([27, 1]);
+  });
+
+  test('a holder re-enters however many others wait', async () => {
+    const [{ locks }, key] = [await instance({ maxWaiters: 1 }), newKey()];
+    await locks.withLock(key, async () => {
+      locks.acquire(key).catch(() => {});
+      expect(await times(2, (i) => locks.withLock(key, () => i))).toEqual([0, 1]);
+    });
   });
 
   test('a nested call waits for its sibling within its own waitMs', async () => {

@@ -41,6 +41,13 @@ export function severalKeys({ services, newKey }) {
     expect(ran).toBe(false);
   });
 
+  test('maxHoldMs does not count the wait for a later key', async () => {
+    const [[locks, rival], key] = [await services(2), newKey()];
+    await rival.acquire(`${key}:b`, { leaseMs: 600, renew: false });
+    const keys = [`${key}:a`, `${key}:b`];
+    expect(await locks.withLocks(keys, () => 'ran', { maxHoldMs: 300 })).toBe('ran');
+  });
+
   test('losing one aborts all, while the others stay taken until the work ends', async () => {
     const [[locks], a, b] = [await services(1), newKey(), newKey()];
     const call = locks.withLocks([a, b], async (held) => {
