@@ -41,6 +41,20 @@ describe('with replicas: 1', () => {
     },
   );
 
+  it("another app's unconfirmed grant makes the key unavailable, not busy", async () => {
+    const { locks, link, primary } = await replicated({ commandTimeoutMs: 20_000 });
+    const second = await instance(primary, { replicas: 1, commandTimeoutMs: 500 });
+    link.silence();
+    const unconfirmed = locks.acquire('k');
+    await until(() => primary.client.exists('lock:k'));
+
+    expect(await failureOf(second.locks.tryAcquire('k'))).toBeInstanceOf(LockUnavailableError);
+
+    link.heal();
+    await unconfirmed;
+    expect(await second.locks.tryAcquire('k')).toBeNull();
+  });
+
   it('a patient call gets in when the replica is back', async () => {
     const { locks, link } = await replicated({ commandTimeoutMs: 500 });
     link.silence();
