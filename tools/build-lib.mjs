@@ -2,9 +2,9 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 
-// The Lua is embedded, so that bundlers need no loader. Each part uses only the parts before it.
-const parts = ['prelude', 'holders', 'queue', 'acquire', 'release', 'renew', 'inspect', 'main'];
-const lua = parts.map((part) => readFileSync(`lib/redis/scripts/${part}.lua`, 'utf8')).join('\n');
+// The Lua is embedded, so that bundlers need no loader.
+const readLua = (name) => readFileSync(`lib/redis/scripts/${name}`, 'utf8');
+const lua = readLua('main.lua').replace(/--#include (\S+)/g, (_line, name) => readLua(name));
 writeFileSync(
   'lib/redis/script.generated.ts',
   `// Generated from scripts/*.lua by \`npm run build\`.\nexport const SCRIPT: string = ${JSON.stringify(lua)};\n`,

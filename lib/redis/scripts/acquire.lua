@@ -1,13 +1,3 @@
--- The last token given out, once this batch has given any. main.lua stores it.
-local last_token
-
--- Tokens follow the clock as well as the counter, so they still rise after the counter is lost.
-local function reserve_tokens(count)
-  local first = math.max((last_token or tonumber(call('GET', KEYS[1])) or 0) + 1, now_us)
-  last_token = first + count - 1
-  return first
-end
-
 -- How many of the claims get in. Earlier waiters count as if they held the key already, so that
 -- nobody overtakes them. Claims beyond those that the app's place stands for go behind everybody.
 local function count_admitted(load, places, kind, claims, patient)
@@ -31,11 +21,9 @@ local function count_admitted(load, places, kind, claims, patient)
   return #claims, mine
 end
 
--- `mode` is always 'write': Redisson's read-write lock takes any other hash for one it may enter.
 local function grant(key, kind, claim, token)
-  local owner, lease, weight, label = unpack(claim)
-  local holder = string.format('%.0f %.0f ', token, now) .. label
-  local added = call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
+  local owner, lease, weight = unpack(claim)
+  local added = write_holder(key, kind, claim, token)
   if kind == EXCLUSIVE then return call('PEXPIRE', key, digits(lease)) end
 
   expire_no_sooner(key, lease)
@@ -56,7 +44,7 @@ local function retry_in(key, load, places)
   return at == math.huge and -1 or at - now + 1
 end
 
--- acquire(kind, claims, spare_tokens, waiting), where a claim is [owner, lease, weight, label].
+-- acquire(kind, claims, spare_tokens, waiting)
 -- Returns the first token if every claim is granted, and otherwise
 -- [claims granted, first token, retry in ms, obstacle, the key's type, some of its fields],
 -- where the obstacle is 'foreign', 'guests' if only their head start is in the way, or ''.

@@ -1,6 +1,6 @@
 -- The lock key: a hash that Redisson can read, with our own fields beside the owners.
 
-local HOLDER, SHARE = 'nest:holder:', 'nest:share:'
+local SHARE = 'nest:share:'
 
 local function parse_share(text)
   local expires, weight = text:match('^(%d+) (%d+)')
