@@ -1,6 +1,7 @@
 import type { LockLostError } from './errors.js';
 import { type Caller, Hold } from './hold.js';
 import type { KeyQueues } from './key-queues.js';
+import type { Lease } from './lease.js';
 import { unavailable } from './refusals.js';
 import type { Runtime } from './runtime.js';
 import type { Terms } from './terms.js';
@@ -57,25 +58,27 @@ export class Call implements Caller {
     return this === call || (this.parent?.isWithin(call) ?? false);
   }
 
-  /** Takes all the keys, or none. */
-  async enter(queues: KeyQueues): Promise<void> {
+  /** Waits for the keys, and gives the last one's lease. Follow it with `begin` or `fail`. */
+  wait(queues: KeyQueues): Promise<Lease> {
+    return this.holds.length === 1 ? this.waitFor(queues, this.holds[0]!) : this.waitForAll(queues);
+  }
+
+  /** Throws if a lock is gone already. The work must start in the same tick as this check. */
+  begin(lastLease: Lease): void {
     const { holds } = this;
-    try {
-      for (let i = 0; i < holds.length; i++) {
-        const hold = holds[i]!;
-        if (hold.lease) continue;
-        hold.take(await (hold.host?.receive(this) ?? queues.wait(hold.key, this)));
-        if (holds.length - i > FEW_KEYS) await this.takeFreeKeys(queues, i + 1);
-      }
-      const now = this.verify();
-      if (this.loss) throw this.lostBeforeStart(this.loss);
-      for (const hold of holds) hold.begin(now);
-    } catch (error) {
-      this.ended = true;
-      // Not awaited, as the wait must end on time. The store keeps them ahead of any new request.
-      for (const hold of holds) void hold.fail(error);
-      throw error;
-    }
+    holds.at(-1)!.take(lastLease);
+    const now = this.verify();
+    const { loss } = this;
+    // Nothing has run, so only the loss of an enclosing call's lock is reported as one.
+    if (loss) throw holds.some((hold) => hold.host?.loss) ? loss : unavailable(loss.key!, loss);
+    for (const hold of holds) hold.begin(now);
+  }
+
+  /** Gives back the keys that it did get. */
+  fail(error: unknown): never {
+    this.ended = true;
+    for (const hold of this.holds) hold.fail(error);
+    throw error;
   }
 
   /** Lets go of all the keys. Afterwards `loss` tells whether they were held throughout. */
@@ -107,6 +110,19 @@ export class Call implements Caller {
     this.runtime.detached(() => this.controller!.abort(this.loss));
   }
 
+  private waitFor(queues: KeyQueues, hold: Hold): Promise<Lease> {
+    return hold.host?.receive(this) ?? queues.wait(hold.key, this);
+  }
+
+  private async waitForAll(queues: KeyQueues): Promise<Lease> {
+    for (const [i, hold] of this.holds.entries()) {
+      if (hold.lease) continue;
+      hold.take(await this.waitFor(queues, hold));
+      if (this.holds.length - i > FEW_KEYS) await this.takeFreeKeys(queues, i + 1);
+    }
+    return this.holds.at(-1)!.lease!;
+  }
+
   /** Tries the next keys together, and keeps those before the first miss, which keeps the order. */
   private async takeFreeKeys(queues: KeyQueues, from: number): Promise<void> {
     const terms = { ...this.terms, waitMs: 0 };
@@ -118,14 +134,9 @@ export class Call implements Caller {
     let missed = false;
     for (const [i, attempt] of tries.entries()) {
       if (attempt.status === 'rejected') missed = true;
-      else if (missed) void attempt.value.release();
+      else if (missed) void attempt.value.release(Boolean);
       else holds[i]!.take(attempt.value);
     }
-  }
-
-  private lostBeforeStart(loss: LockLostError): Error {
-    const inherited = this.holds.some((hold) => hold.host?.loss);
-    return inherited ? loss : unavailable(loss.key!, loss);
   }
 
   /** Or work that keeps rescheduling itself would keep all its earlier calls in memory. */

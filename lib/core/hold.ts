@@ -87,11 +87,12 @@ export class Hold implements Usher<Caller> {
   }
 
   /** The call did not get all its locks. */
-  fail(error: unknown): boolean | Promise<boolean> {
+  fail(error: unknown): void {
     const channel = error instanceof LockTimeoutError ? channels.timeout : channels.failure;
     this.publish(channel, { waitedMs: performance.now() - this.caller.startedAt, error });
     this.state = 'ended';
-    return this.unpin();
+    // Not awaited, as the wait must end on time. The store keeps it ahead of any new request.
+    void this.unpin(Boolean);
   }
 
   /** Passes the news to the call, and down to the guests. */
@@ -108,13 +109,11 @@ export class Hold implements Usher<Caller> {
 
   /** Whether the lock was held throughout. Repeating it changes nothing. */
   end(now: number): boolean | Promise<boolean> {
-    if (this.outcome !== undefined) return this.outcome;
+    // An event's subscriber may come back here before the outcome is set.
+    if (this.state === 'ended') return this.outcome ?? !this.loss;
     this.state = 'ended';
     this.endedAt = now;
-    const lasted = this.unpin();
-    this.outcome =
-      typeof lasted === 'boolean' ? this.conclude(lasted) : lasted.then((ok) => this.conclude(ok));
-    return this.outcome;
+    return (this.outcome = this.unpin((lasted) => this.conclude(lasted)));
   }
 
   private conclude(lasted: boolean): boolean {
@@ -129,12 +128,12 @@ export class Hold implements Usher<Caller> {
     return !this.loss;
   }
 
-  private unpin(): boolean | Promise<boolean> {
-    if (--this.pins > 0) return true;
+  private unpin(conclude: (lasted: boolean) => boolean): boolean | Promise<boolean> {
+    if (--this.pins > 0) return conclude(true);
     const { host } = this;
-    if (!host) return this.lease?.release() ?? true;
+    if (!host) return this.lease ? this.lease.release(conclude) : conclude(true);
     if (host.guest === this.caller) host.admitNextGuest();
-    return host.unpin();
+    return host.unpin(conclude);
   }
 
   private admitNextGuest(): void {

@@ -143,6 +143,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
 
   /** The head of the line, and those right behind it that could hold the key together with it. */
   private leadingGroup(): Waiter[] {
+    if (this.line.first!.request.terms.share === EXCLUSIVE) return [this.line.first!];
     const group = [];
     const load = new Load();
     for (let waiter = this.line.first; waiter && group.length < MAX_CLAIMS; waiter = waiter.next) {

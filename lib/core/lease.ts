@@ -129,13 +129,31 @@ export class Lease extends Alarm {
     return true;
   }
 
-  /** Whether the lease lasted until now. No promise is made when the store need not be asked. */
-  release(): boolean | Promise<boolean> {
-    this.verify(performance.now());
+  /**
+   * Tells `conclude` whether the lease lasted until now, and returns its answer: at once, unless
+   * the store has to be asked.
+   */
+  release<T>(conclude: (lasted: boolean) => T): T | Promise<T> {
+    const now = performance.now();
+    this.verify(now);
     this.holder = undefined;
-    if (this.state === 'abandoned') return false;
-    if (this.state === 'live' && this.lessor.passOn(this)) return true;
-    return this.giveBack();
+    if (this.state === 'abandoned') return conclude(false);
+    if (this.state === 'live' && this.lessor.passOn(this)) return conclude(true);
+
+    const { store, holders } = this.runtime;
+    const retryForMs = Math.max(this.expiresAt - now, this.terms.leaseMs);
+    // A lost lease is released too: the store may still have it, and keep others waiting.
+    const released = store.release(this.lessor.key, this.owner, retryForMs);
+    if (this.state === 'lost') return released.then(() => conclude(false));
+    this.state = 'released';
+    this.end();
+    return released.then((found) => {
+      holders.end();
+      // A release that was slow enough to find the grant expired says nothing about the work.
+      const lasted = found || performance.now() >= this.validUntil;
+      if (!lasted) this.recordLoss(REMOVED);
+      return conclude(lasted);
+    });
   }
 
   lose(reason: string, cause?: unknown): void {
@@ -154,25 +172,6 @@ export class Lease extends Alarm {
   abandon(reason: string): void {
     this.lose(reason);
     this.state = 'abandoned';
-  }
-
-  private async giveBack(): Promise<boolean> {
-    const { store, holders } = this.runtime;
-    const retryForMs = Math.max(this.expiresAt - performance.now(), this.terms.leaseMs);
-    // A lost lease is released too: the store may still have it, and keep others waiting.
-    const released = store.release(this.lessor.key, this.owner, retryForMs);
-    if (this.state !== 'live') {
-      await released;
-      return false;
-    }
-    this.state = 'released';
-    this.end();
-    const found = await released;
-    holders.end();
-    // A release that was slow enough to find the grant expired says nothing about the work.
-    if (found || performance.now() >= this.validUntil) return true;
-    this.recordLoss(REMOVED);
-    return false;
   }
 
   private async renew(): Promise<void> {

@@ -197,7 +197,11 @@ export class Locker {
   private async take(key: string, terms: Terms): Promise<Lock> {
     checkKey(key);
     const call = new Call(this.runtime, [key], terms, false);
-    await call.enter(this.queues);
+    try {
+      call.begin(await call.wait(this.queues));
+    } catch (error) {
+      call.fail(error);
+    }
     return new LockHandle(call, call.holds[0]!);
   }
 
@@ -212,7 +216,11 @@ export class Locker {
 
   private async run<T>(call: Call, work: () => T | PromiseLike<T>): Promise<T> {
     const { holders, scope } = this.runtime;
-    await call.enter(this.queues);
+    try {
+      call.begin(await call.wait(this.queues));
+    } catch (error) {
+      call.fail(error);
+    }
     let result: T;
     holders.begin();
     try {

@@ -41,6 +41,7 @@ export class Shutdown {
     clearTimeout(this.timer);
     this.giveUp();
     await this.runtime.store.close(Math.max(this.deadline - performance.now(), LEAST_GRACE_MS));
+    this.runtime.timeline.close();
     // On Node 20 every storage that is in use slows each promise in the process.
     if (this.runtime.holders.isIdle) this.runtime.scope.disable();
   }

@@ -28,6 +28,7 @@ export class Timeline {
     alarm.ringsAt = at;
     this.settle(alarm, alarm.heapIndex < 0 ? this.heap.length : alarm.heapIndex);
     if (at < this.timerAt) this.arm();
+    else if (this.heap.length === 1) this.timer?.ref();
   }
 
   cancel(alarm: Alarm): void {
@@ -35,6 +36,11 @@ export class Timeline {
     const last = this.heap.pop()!;
     if (last !== alarm) this.settle(last, alarm.heapIndex);
     alarm.heapIndex = -1;
+    // Cheaper than a new timer for each call. It runs out by itself, and keeps no process alive.
+    if (this.heap.length === 0) this.timer?.unref();
+  }
+
+  close(): void {
     if (this.heap.length === 0) this.arm();
   }
 

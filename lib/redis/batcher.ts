@@ -12,10 +12,15 @@ const MAX_BATCH = 64;
 /** A name from scripts/*.lua, and its arguments. */
 export type Operation = readonly [name: string, ...parameters: unknown[]];
 
+export interface Caller {
+  resolve: (result: unknown) => void;
+  reject: (error: StoreError) => void;
+}
+
 interface Batch {
   keys: string[];
   operations: Operation[];
-  callers: { resolve: (result: unknown) => void; reject: (error: StoreError) => void }[];
+  callers: Caller[];
 }
 
 /** Sends the operations of one tick as one script call per slot, in the order they were made. */
@@ -31,19 +36,22 @@ export class Batcher {
   ) {}
 
   run(lock: string, operation: Operation): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      const slot = this.names.slot(lock);
-      let batch = this.open.get(slot);
-      if (!batch) {
-        batch = { keys: [this.names.counter(slot)], operations: [], callers: [] };
-        this.open.set(slot, batch);
-        this.planFlush();
-      }
-      batch.keys.push(lock, this.names.queue(lock));
-      batch.operations.push(operation);
-      batch.callers.push({ resolve, reject });
-      if (batch.operations.length === MAX_BATCH) this.send(slot, batch);
-    });
+    return new Promise((resolve, reject) => this.add(lock, operation, { resolve, reject }));
+  }
+
+  /** For the hot paths, where every promise counts. The caller must not throw. */
+  add(lock: string, operation: Operation, caller: Caller): void {
+    const slot = this.names.slot(lock);
+    let batch = this.open.get(slot);
+    if (!batch) {
+      batch = { keys: [this.names.counter(slot)], operations: [], callers: [] };
+      this.open.set(slot, batch);
+      this.planFlush();
+    }
+    batch.keys.push(lock, this.names.queue(lock));
+    batch.operations.push(operation);
+    batch.callers.push(caller);
+    if (batch.operations.length === MAX_BATCH) this.send(slot, batch);
   }
 
   /** An idle app sends at once. A busy one first lets this turn's other sockets add to the batch. */

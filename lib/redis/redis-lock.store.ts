@@ -1,13 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockHolder, LockInfo, LockLogger } from '../core/lock.js';
 import type { Share } from '../core/share.js';
-import type {
-  AcquireOutcome,
-  AcquireRequest,
-  LockStore,
-  StoreError,
-  StoreListener,
-} from '../core/store.js';
+import type { AcquireOutcome, AcquireRequest, LockStore, StoreListener } from '../core/store.js';
 import type { Operation } from './batcher.js';
 import { checkAtBoot, warnAboutEviction } from './boot-check.js';
 import { type RedisConnection, resolveConnection } from './connection-settings.js';
@@ -89,23 +83,24 @@ export class RedisLockStore implements LockStore {
       share.weight,
       label,
     ]);
-    return this.servers.batcher
-      .run(lock, ['acquire', kindOf(claims[0]!.share), bids, spareTokens, waiting])
-      .then(
-        (result) => {
+    const operation: Operation = ['acquire', kindOf(claims[0]!.share), bids, spareTokens, waiting];
+    return new Promise((resolve, reject) =>
+      this.servers.batcher.add(lock, operation, {
+        resolve: (result) => {
           const reply = result as AcquireReply;
           // Redisson may not want its head start, so that alone is no evidence of a busy lock.
           if (typeof reply !== 'number' && reply[3] === 'guests' && !madeWay) {
-            return sleep(reply[2]).then(() => this.acquire(request, true));
+            return resolve(sleep(reply[2]).then(() => this.acquire(request, true)));
           }
           const outcome = this.readOutcome(lock, request, reply);
-          return this.replicated ? this.replicate(lock, request, outcome) : outcome;
+          resolve(this.replicated ? this.replicate(lock, request, outcome) : outcome);
         },
-        (error: StoreError) => {
+        reject: (error) => {
           if (!(error instanceof UnsentError)) this.undo(lock, request);
-          throw error;
+          reject(error);
         },
-      );
+      }),
+    );
   }
 
   async renew(key: string, owner: string, ms: number, successor?: LockHolder): Promise<boolean> {

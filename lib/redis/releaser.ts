@@ -21,10 +21,15 @@ export class Releaser {
 
   /** Only the first attempt can tell that the grant was gone: a repeat may find its own work. */
   release(lock: string, owner: string, retryForMs: number): Promise<boolean> {
-    return this.batcher.run(lock, ['release', owner]).then(wasFound, (error: StoreError) => {
-      this.remember({ lock, owner, until: performance.now() + retryForMs }, error);
-      return true;
-    });
+    return new Promise((resolve) =>
+      this.batcher.add(lock, ['release', owner], {
+        resolve: (result) => resolve(result === 1),
+        reject: (error) => {
+          this.remember({ lock, owner, until: performance.now() + retryForMs }, error);
+          resolve(true);
+        },
+      }),
+    );
   }
 
   retry(count = Infinity): void {
@@ -53,8 +58,4 @@ export class Releaser {
       this.retry(PROBES);
     }, RETRY_MS);
   }
-}
-
-function wasFound(result: unknown): boolean {
-  return result === 1;
 }

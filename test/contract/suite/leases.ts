@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { LockLostError } from 'nestjs-distributed-lock';
-import { aborted, blockEventLoop, occupy } from './helpers.js';
+import { aborted, blockEventLoop, occupy, times } from './helpers.js';
 
 export function leases({ instance, services, newKey }) {
   test("when A's lease ends and B acquires, A is told first and can't touch B's key", async () => {
@@ -62,6 +62,24 @@ export function leases({ instance, services, newKey }) {
     expect(lock.isHeld).toBe(false);
     expect(() => lock.assertHeld()).toThrow(LockLostError);
     expect(lock.signal.aborted).toBe(true);
+  });
+
+  test('work does not start on a grant that ran out while other work blocked the process', async () => {
+    const [[locks], options] = [await services(1), { leaseMs: 400 }];
+    const lostAtStart = [];
+    const work = (lock) => {
+      try {
+        lock.assertHeld();
+      } catch {
+        lostAtStart.push(lock.key);
+      }
+      blockEventLoop(400);
+    };
+    const codes = await times(2, () =>
+      locks.withLock(newKey(), work, options).catch((e) => e.code),
+    );
+    expect(codes).toContain('LOCK_LOST');
+    expect(lostAtStart).toEqual([]);
   });
 
   test('a removed key is noticed at the release', async () => {
