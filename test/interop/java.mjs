@@ -17,7 +17,9 @@ function toolchainFor(version) {
 
 /** Compiles java/ against one Redisson version, installing a JDK and Maven if need be. */
 export function buildPeer(version) {
-  const { mvn, env } = toolchainFor(version);
+  toolchainFor(version);
+  // Any JDK can compile, and the machine's own trusts the certificates that the machine does.
+  const { mvn, env } = toolchainFor(CURRENT_REDISSON);
   const goals = ['compiler:compile', 'dependency:copy-dependencies'];
   execFileSync(mvn, ['--batch-mode', '--quiet', `-Dredisson.version=${version}`, ...goals], {
     cwd: HERE,

@@ -9,7 +9,9 @@ import { examplesOf } from './markdown.mjs';
 const SHELL = Object.fromEntries(
   Object.entries(process.env).filter(
     ([name]) =>
-      !/^(npm_(package|lifecycle|config_local)|JEST_|NODE_(ENV|PATH)|REDIS_|LOCK_)/.test(name),
+      !/^(npm_(package|lifecycle|config_(local|ignore_scripts))|JEST_|NODE_(ENV|PATH)|REDIS_|LOCK_)/.test(
+        name,
+      ),
   ),
 );
 
