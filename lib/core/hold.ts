@@ -89,7 +89,9 @@ export class Hold implements Usher<Caller> {
   /** The call did not get all its locks. */
   fail(error: unknown): void {
     const channel = error instanceof LockTimeoutError ? channels.timeout : channels.failure;
-    this.publish(channel, { waitedMs: performance.now() - this.caller.startedAt, error });
+    if (channel.hasSubscribers) {
+      this.publish(channel, { waitedMs: performance.now() - this.caller.startedAt, error });
+    }
     this.state = 'ended';
     // Not awaited, as the wait must end on time. The store keeps it ahead of any new request.
     void this.unpin(Boolean);

@@ -1,23 +1,31 @@
-import { dependableMs, Lease, type Lessor, REMOVED, TURN_PASSES } from './lease.js';
+import { dependableMs, Lease, type Lessor, REMOVED } from './lease.js';
 import { Line, type Request, type Usher, type Waiter } from './line.js';
 import { timedOut, unavailable } from './refusals.js';
 import type { Runtime } from './runtime.js';
 import { EXCLUSIVE, Load, sameShare, type Share } from './share.js';
 import { type AcquireOutcome, type AcquireRequest, type Refusal, StoreError } from './store.js';
 import { Alarm } from './timeline.js';
+import { canPass, tokensForTurn } from './turn.js';
 
 /** Wake-ups are only hints, so a waiting app also asks this often. That keeps its place, too. */
 const POLL_MS = 200;
 const MAX_CLAIMS = 64;
+
+/** Knows the queues that have a waiter or a lease. */
+export interface Registry {
+  add(queue: KeyQueue): void;
+  remove(queue: KeyQueue): void;
+}
 
 /**
  * One app's waiters and leases on one key. However many wait, at most one request is with the
  * store. Whenever somebody waits, either a request is out or a poll is planned.
  */
 export class KeyQueue extends Alarm implements Usher, Lessor {
-  readonly leases = new Set<Lease>();
   private readonly line: Line;
+  /** The live leases: one exclusive, or any number of shared ones. */
   private exclusive: Lease | undefined;
+  private shared: Set<Lease> | undefined;
   private asking = false;
   /** Something changed after the request left, so its refusal may be out of date. */
   private askAgain = false;
@@ -31,7 +39,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   constructor(
     private readonly runtime: Runtime,
     readonly key: string,
-    private readonly registry: Map<string, KeyQueue>,
+    private readonly registry: Registry,
   ) {
     super();
     this.line = new Line(runtime, this);
@@ -41,10 +49,15 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     return this.line.size;
   }
 
+  get leases(): Lease[] {
+    if (this.exclusive) return [this.exclusive];
+    return this.shared ? [...this.shared] : [];
+  }
+
   wait(request: Request): Promise<Lease> {
     const waiter = this.line.join(request);
     if (this.line.size === 1) {
-      this.registry.set(this.key, this);
+      this.registry.add(this);
       this.advance();
     }
     if (request.terms.waitMs === 0) this.onDeadline(waiter);
@@ -81,7 +94,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   }
 
   onLeaseEnd(lease: Lease): void {
-    this.leases.delete(lease);
+    this.shared?.delete(lease);
     if (this.exclusive === lease) this.exclusive = undefined;
     this.advance();
   }
@@ -117,11 +130,12 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     const group = this.leadingGroup();
     const sentAt = performance.now();
     const patient = line.size > group.length || group.some((w) => w.request.deadline > sentAt);
-    const exclusive = group[0]!.request.terms.share === EXCLUSIVE;
+    const head = group[0]!;
+    const passes = head.next && canPass(head.request.terms, head.next.request.terms);
     const request: AcquireRequest = {
       key: this.key,
       claims: group.map((waiter) => runtime.newClaim(waiter.request.terms)),
-      spareTokens: exclusive ? Math.min(line.size - 1, TURN_PASSES) : 0,
+      spareTokens: passes ? tokensForTurn(line.size - 1) : 0,
       waiting: patient ? line.size : 0,
     };
     this.asking = true;
@@ -178,8 +192,8 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
       }
       const grant = { owner, token: token + i, spareTokens, sentAt };
       const lease = new Lease(this.runtime, this, waiter.request.terms, grant, now);
-      this.leases.add(lease);
       if (share === EXCLUSIVE) this.exclusive = lease;
+      else (this.shared ??= new Set()).add(lease);
       this.overdue?.delete(waiter);
       this.line.admit(waiter, lease);
     }
@@ -190,7 +204,7 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
   private clearLeftover(refusal: Refusal | undefined): StoreError | undefined {
     const owner = refusal?.holder?.owner;
     if (owner === undefined || this.askAgain || !this.runtime.isLeftover(owner)) return undefined;
-    for (const lease of this.leases) if (lease.owner === owner) return undefined;
+    if (this.leases.some((lease) => lease.owner === owner)) return undefined;
     void this.runtime.store.release(this.key, owner, 0);
     return new StoreError('A grant that this app had given up is still being taken back.');
   }
@@ -231,8 +245,6 @@ export class KeyQueue extends Alarm implements Usher, Lessor {
     this.obstacle = this.overdue = undefined;
     if (this.hasPlace) this.runtime.store.leave(this.key);
     this.hasPlace = false;
-    if (this.leases.size === 0 && this.registry.get(this.key) === this) {
-      this.registry.delete(this.key);
-    }
+    if (!this.exclusive && !this.shared?.size) this.registry.remove(this);
   }
 }

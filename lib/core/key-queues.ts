@@ -1,4 +1,4 @@
-import { KeyQueue } from './key-queue.js';
+import { KeyQueue, type Registry } from './key-queue.js';
 import type { Lease } from './lease.js';
 import type { Request } from './line.js';
 import type { LockInfo } from './lock.js';
@@ -9,8 +9,9 @@ import type { StoreListener } from './store.js';
 const CLOSING = 'the app is closing.';
 
 /** The queue of every key that this app waits for or holds, and of no other. */
-export class KeyQueues implements StoreListener {
-  private readonly queues = new Map<string, KeyQueue>();
+export class KeyQueues implements StoreListener, Registry {
+  private queues = new Map<string, KeyQueue>();
+  private removals = 0;
   private admits: (request: Request) => boolean = () => true;
 
   constructor(private readonly runtime: Runtime) {
@@ -24,7 +25,20 @@ export class KeyQueues implements StoreListener {
     if (waiters >= maxWaiters) {
       throw unavailable(key, `${maxWaiters} calls are waiting already (maxWaiters).`);
     }
-    return (this.queues.get(key) ?? new KeyQueue(this.runtime, key, this.queues)).wait(request);
+    return (this.queues.get(key) ?? new KeyQueue(this.runtime, key, this)).wait(request);
+  }
+
+  add(queue: KeyQueue): void {
+    this.queues.set(queue.key, queue);
+  }
+
+  remove(queue: KeyQueue): void {
+    if (this.queues.get(queue.key) !== queue) return;
+    this.queues.delete(queue.key);
+    // In V8, a long-lived Map keeps what passed through it until the next full collection.
+    if (++this.removals < 2 * this.queues.size + 64) return;
+    this.queues = new Map(this.queues);
+    this.removals = 0;
   }
 
   wake(key: string): void {
@@ -37,7 +51,7 @@ export class KeyQueues implements StoreListener {
 
   /** Finds out what became of this app's leases on the key, and lets its waiters try again. */
   async recheck(key: string): Promise<void> {
-    const checks = [...(this.queues.get(key)?.leases ?? [])].map((lease) => lease.recheck());
+    const checks = (this.queues.get(key)?.leases ?? []).map((lease) => lease.recheck());
     this.wake(key);
     await Promise.all(checks);
   }

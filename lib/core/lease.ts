@@ -2,13 +2,12 @@ import { LockLostError } from './errors.js';
 import { quote } from './keys.js';
 import type { LockHolder } from './lock.js';
 import type { Runtime } from './runtime.js';
-import { EXCLUSIVE } from './share.js';
 import type { Terms } from './terms.js';
 import { Alarm } from './timeline.js';
+import { canPass, turnMs } from './turn.js';
 
-/** A process passes a lock among its own callers this often, and for this long, at most. */
-export const TURN_PASSES = 32;
-const TURN_MS = 20;
+/** If a caller that was passed the lock stays this long after the turn, a renewal names it. */
+const NAME_SUCCESSOR_MS = 20;
 
 export const REMOVED = 'its key was removed';
 
@@ -72,7 +71,7 @@ export class Lease extends Alarm {
     this.validUntil = grant.sentAt + dependableMs(terms.leaseMs);
     this.expiresAt = grant.sentAt + terms.leaseMs;
     this.renewAt = this.nextRenewal(grant.sentAt);
-    this.turnEndsAt = now + Math.min(TURN_MS, terms.leaseMs / 10);
+    this.turnEndsAt = now + turnMs(terms);
     runtime.holders.begin();
     this.schedule();
   }
@@ -114,17 +113,14 @@ export class Lease extends Alarm {
 
   /** Starts the next caller's hold, if the turn still lasts and the caller wants just this lease. */
   passTo(terms: Terms): boolean {
-    const now = performance.now();
-    const suits = terms.share === EXCLUSIVE && terms.leaseMs === this.terms.leaseMs;
-    if (!suits || !terms.renew || !this.terms.renew) return false;
-    if (now >= this.turnEndsAt || this.token >= this.lastToken) return false;
+    if (this.token >= this.lastToken || !canPass(this.terms, terms)) return false;
+    if (performance.now() >= this.turnEndsAt) return false;
     this.terms = terms;
     this.token++;
     this.since = Date.now();
     this.successor = this.describe();
     this.holdUntil = Infinity;
-    // If this holder stays, an early renewal tells the store who it is.
-    this.renewAt = Math.min(this.renewAt, this.turnEndsAt + TURN_MS);
+    this.renewAt = Math.min(this.renewAt, this.turnEndsAt + NAME_SUCCESSOR_MS);
     this.schedule();
     return true;
   }

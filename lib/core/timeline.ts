@@ -1,5 +1,8 @@
 import { MAX_MS } from './settings.js';
 
+/** More than this wait for the next turn of the event loop, so that sockets are still served. */
+const RINGS_AT_ONCE = 1024;
+
 /** Something that has to happen at a time on the monotonic clock. */
 export abstract class Alarm {
   /** These two belong to the timeline. */
@@ -55,7 +58,9 @@ export class Timeline {
   private ringDue(): void {
     const now = performance.now();
     try {
-      for (let due = this.heap[0]; due && due.ringsAt <= now; due = this.heap[0]) {
+      for (let rung = 0; rung < RINGS_AT_ONCE; rung++) {
+        const due = this.heap[0];
+        if (!due || due.ringsAt > now) break;
         this.cancel(due);
         due.ring(now);
       }

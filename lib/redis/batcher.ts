@@ -10,7 +10,7 @@ const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
 const MAX_BATCH = 64;
 
 /** A name from scripts/*.lua, and its arguments. */
-export type Operation = readonly [name: string, ...parameters: unknown[]];
+export type Operation = [name: string, ...parameters: (string | number)[]];
 
 export interface Caller {
   resolve: (result: unknown) => void;

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockHolder, LockInfo, LockLogger } from '../core/lock.js';
-import type { Share } from '../core/share.js';
+import { EXCLUSIVE, type Share } from '../core/share.js';
 import type { AcquireOutcome, AcquireRequest, LockStore, StoreListener } from '../core/store.js';
 import type { Operation } from './batcher.js';
 import { checkAtBoot, warnAboutEviction } from './boot-check.js';
@@ -77,13 +77,10 @@ export class RedisLockStore implements LockStore {
   acquire(request: AcquireRequest, madeWay = false): Promise<AcquireOutcome> {
     const { claims, spareTokens, waiting } = request;
     const lock = this.names.lock(request.key);
-    const bids = claims.map(({ owner, leaseMs, share, label }) => [
-      owner,
-      leaseMs,
-      share.weight,
-      label,
-    ]);
-    const operation: Operation = ['acquire', kindOf(claims[0]!.share), bids, spareTokens, waiting];
+    const operation: Operation = ['acquire', kindOf(claims[0]!.share), spareTokens, waiting];
+    for (const { owner, leaseMs, label, share } of claims) {
+      operation.push(owner, leaseMs, label, share.weight);
+    }
     return new Promise((resolve, reject) =>
       this.servers.batcher.add(lock, operation, {
         resolve: (result) => {
@@ -203,6 +200,8 @@ export class RedisLockStore implements LockStore {
   }
 }
 
-function kindOf({ mode, limit }: Share): string {
+function kindOf(share: Share): string {
+  if (share === EXCLUSIVE) return 'write:1';
+  const { mode, limit } = share;
   return `${mode}:${limit === Infinity ? 0 : limit}`;
 }

@@ -185,3 +185,18 @@ test('alarms ring once, at the time they were last set to, unless cancelled', ()
   });
   fc.assert(property, { seed: 3, numRuns: 200 });
 });
+
+test('a flood of alarms all ring, and leave the event loop a turn in between', () => {
+  const [timeline, due] = [new Timeline(), performance.now() + 10];
+  let rung = 0;
+  class Probe extends Alarm {
+    ring() {
+      rung++;
+    }
+  }
+  for (let i = 0; i < 3000; i++) timeline.set(new Probe(), due);
+  jest.advanceTimersToNextTimer();
+  expect(rung).toBe(1024);
+  jest.runAllTimers();
+  expect(rung).toBe(3000);
+});

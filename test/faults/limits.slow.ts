@@ -193,7 +193,7 @@ describe('a token falls, and the fence refuses it,', () => {
     const [holder, rival] = await Promise.all([instance(redis), instance(redis)]);
     let attempts = 0;
 
-    // A lock is passed on for 20 ms only, which a loaded machine can miss.
+    // A lock is passed on for 50 ms only, which a loaded machine can miss.
     const [earlier, later] = await until(async () => {
       const key = `k${attempts++}`;
       const opener = await rival.locks.acquire(key);

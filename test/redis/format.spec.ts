@@ -1,4 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
+import { EXCLUSIVE } from '../../lib/core/share.js';
+import { RedisLockStore } from '../../lib/redis/redis-lock.store.js';
 import { queued, Room, times } from '../contract/suite/helpers.js';
 import { until } from '../support/wait.mjs';
 import { useRedis } from './fixture.js';
@@ -79,6 +81,37 @@ describe('format 1', () => {
     expect(await token()).toBeGreaterThan(first);
     await redis.client.set('lock:__nest:token', '8000000000000001');
     expect([await token(), await token()]).toEqual([8_000_000_000_000_002, 8_000_000_000_000_003]);
+  });
+
+  test.each([
+    ['two for each waiter', {}, 5, 1 + 1 + 6],
+    ['32 at most', {}, 20, 1 + 1 + 32],
+    ['none for a lock that is never passed on', { renew: false }, 5, 5],
+  ])('tokens are set aside, %s', async (_title, options, calls, used) => {
+    const { locks } = await redis.start();
+    const start = 8_000_000_000_000_000;
+    await redis.client.set('lock:__nest:token', start);
+    // The first call asks alone. The second is the first to have others behind it.
+    const counters = await times(calls, () =>
+      locks.withLock('k', () => redis.client.get('lock:__nest:token'), options),
+    );
+    expect(Number(counters['renew' in options ? calls - 1 : 1]) - start).toBe(used);
+  });
+
+  test('of two requests for one free key in one batch, the second is refused', async () => {
+    const store = new RedisLockStore({
+      redis: redis.server.redis,
+      keyPrefix: 'lock:',
+      commandTimeoutMs: 5000,
+      replicas: 0,
+      logger: console,
+    });
+    const outcomes = await times(2, (i) => {
+      const claims = [{ owner: `${OWNER}${i}`, share: EXCLUSIVE, leaseMs: 20_000, label: '' }];
+      return store.acquire({ key: 'k', claims, spareTokens: 0, waiting: 0 });
+    });
+    await store.close(0);
+    expect(outcomes.map(({ granted }) => granted)).toEqual([1, 0]);
   });
 
   test("both prefixes are in the key and in Redisson's channel", async () => {

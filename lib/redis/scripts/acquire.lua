@@ -13,7 +13,7 @@ local function count_admitted(load, places, kind, claims, patient)
     end
   end
   for i, claim in ipairs(claims) do
-    local weight = claim[3]
+    local weight = claim.weight
     if not admits(mine and i <= mine.size and ahead or all, kind, weight) then return i - 1, mine end
     add(ahead, kind, weight)
     add(all, kind, weight)
@@ -22,8 +22,8 @@ local function count_admitted(load, places, kind, claims, patient)
 end
 
 local function grant(key, kind, claim, token)
-  local owner, lease, weight = unpack(claim)
-  local added = write_holder(key, kind, claim, token)
+  local owner, lease, weight = claim.owner, claim.lease, claim.weight
+  local added = write_holder(key, kind, owner, claim.label, token)
   if kind == EXCLUSIVE then return call('PEXPIRE', key, digits(lease)) end
 
   expire_no_sooner(key, lease)
@@ -44,11 +44,20 @@ local function retry_in(key, load, places)
   return at == math.huge and -1 or at - now + 1
 end
 
--- acquire(kind, claims, spare_tokens, waiting)
+local function read_claims(list)
+  local claims = {}
+  for i = 1, #list, 4 do
+    claims[#claims + 1] = { owner = list[i], lease = list[i + 1], label = list[i + 2], weight = list[i + 3] }
+  end
+  return claims
+end
+
+-- acquire(kind, spare_tokens, waiting, and for each claim: owner, lease, label, weight)
 -- Returns the first token if every claim is granted, and otherwise
 -- [claims granted, first token, retry in ms, obstacle, the key's type, some of its fields],
 -- where the obstacle is 'foreign', 'guests' if only their head start is in the way, or ''.
-function operations.acquire(key, queue, kind, claims, spare_tokens, waiting)
+function operations.acquire(key, queue, kind, spare_tokens, waiting, ...)
+  local claims = read_claims({ ... })
   local granted, load, places, mine = #claims
   if owes_break[key] then make_way(queue) end
   if call('EXISTS', key, queue) > 0 then
@@ -72,7 +81,7 @@ function operations.acquire(key, queue, kind, claims, spare_tokens, waiting)
     local last = places[#places]
     local ticket = mine and mine.ticket or (last and last.ticket or 0) + 1
     local size = mine and mine ~= last and mine.size or #claims - granted
-    write_place(queue, app, ticket, PLACE_MS, kind, claims[granted + 1][3], size, waiting - granted)
+    write_place(queue, app, ticket, PLACE_MS, kind, claims[granted + 1].weight, size, waiting - granted)
   end
   local fields = load.type == 'hash' and call('HSCAN', key, 0)[2] or {}
   local obstacle = load.kind == FOREIGN and FOREIGN or ''

@@ -26,12 +26,12 @@ local function reserve_tokens(count)
   return first
 end
 
--- A claim is [owner, lease, weight, label]. Returns the number of new fields.
+-- Returns the number of new fields.
 -- `mode` is always 'write': Redisson's read-write lock takes any other hash for one it may enter.
 local now_digits
-local function write_holder(key, kind, claim, token)
+local function write_holder(key, kind, owner, label, token)
   now_digits = now_digits or digits(now)
-  local owner, holder = claim[1], digits(token) .. ' ' .. now_digits .. ' ' .. claim[4]
+  local holder = digits(token) .. ' ' .. now_digits .. ' ' .. label
   return call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
 end
 

@@ -34,16 +34,18 @@ end
 
 --#include shortcut.lua
 
+local batch = cjson.decode(ARGV[4])
+local calm = is_calm(batch)
+
 local function run(key, queue, operation)
-  return shortcut(key, queue, unpack(operation))
+  return calm and shortcut(key, queue, operation)
     or load_operations()[operation[1]](key, queue, unpack(operation, 2))
 end
 
--- Each operation is guarded, so that one bad key fails alone.
-local results = cjson.decode(ARGV[4])
-for n = 1, #results do
-  local ok, result = pcall(run, KEYS[2 * n], KEYS[2 * n + 1], results[n])
-  results[n] = ok and result or tostring(type(result) == 'table' and result.err or result)
+-- Each operation is guarded, so that one bad key fails alone. Its result takes its place.
+for n = 1, #batch do
+  local ok, result = pcall(run, KEYS[2 * n], KEYS[2 * n + 1], batch[n])
+  batch[n] = ok and result or tostring(type(result) == 'table' and result.err or result)
 end
 if last_token then call('SET', KEYS[1], digits(last_token)) end
-return results
+return batch

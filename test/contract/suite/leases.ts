@@ -116,6 +116,7 @@ export function leases({ instance, services, newKey }) {
     const results = await Promise.all([
       locks.withLock(key, () => 'opens the line'),
       locks.withLock(key, () => 'has spare tokens', { leaseMs: 60_000 }),
+      locks.withLock(key, () => 'leaves some over', { leaseMs: 60_000 }),
       locks.withLock(key, ttl, { leaseMs: 10_000 }),
       locks.withLock(key, (lock) => lock.extend(90_000), { leaseMs: 10_000 }),
       locks.withLock(key, ttl, { leaseMs: 10_000 }),
@@ -123,6 +124,6 @@ export function leases({ instance, services, newKey }) {
       locks.withLock(key, ({ signal }) => aborted(signal), { maxHoldMs: 20 }).catch((e) => e.code),
       locks.withLock(key, ttl, { leaseMs: 40_000 }),
     ]);
-    expect([2, 4, 6, 7].map((i) => results[i])).toEqual([10_000, 10_000, 'LOCK_LOST', 40_000]);
+    expect([3, 5, 7, 8].map((i) => results[i])).toEqual([10_000, 10_000, 'LOCK_LOST', 40_000]);
   });
 }
