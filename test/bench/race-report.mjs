@@ -17,6 +17,7 @@ export function raceTable(results, { body }) {
   };
   const contended = {
     'Longest, ms': (result) => figure(result.max),
+    'Mean body, ms': (result) => figure(result.bodyMs),
     Timeouts: (result) => result.timeouts,
     [OVERLAPS[body]]: (result) => result.overlaps,
   };

@@ -98,6 +98,7 @@ function score({ body, ms }, { result: tallies, reads, cpuMs }, counter) {
     p50: percentile(0.5),
     p99: percentile(0.99),
     max: percentile(1),
+    bodyMs: total('bodyMs') / total('done'),
     roundTrips: reads / total('done'),
     redisMicros: (cpuMs * 1000) / total('done'),
     timeouts: total('timeouts'),
@@ -108,7 +109,7 @@ function score({ body, ms }, { result: tallies, reads, cpuMs }, counter) {
 /** Medians, except that failures add up: a median would hide the one round that had any. */
 function summarise({ name, variant }, rounds) {
   const values = (field) => rounds.map((round) => round[field]);
-  const medians = ['rate', 'p50', 'p99', 'max', 'roundTrips', 'redisMicros'].map((field) => [
+  const medians = ['rate', 'p50', 'p99', 'max', 'bodyMs', 'roundTrips', 'redisMicros'].map((field) => [
     field,
     median(values(field)),
   ]);

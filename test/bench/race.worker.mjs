@@ -11,20 +11,24 @@ let data;
 
 const BODIES = {
   empty: () => {},
-  async update({ key, insideMs }) {
+  async update({ key, insideMs }, tally) {
+    const start = performance.now();
     const value = Number(await data.get(`${key}-data`));
     if (insideMs) await sleep(insideMs);
     await data.set(`${key}-data`, value + 1);
+    tally.bodyMs += performance.now() - start;
   },
   async visit({ key, insideMs, limit }, tally) {
+    const start = performance.now();
     if ((await data.incr(`${key}-data`)) > limit) tally.overLimit++;
     await sleep(insideMs);
     await data.decr(`${key}-data`);
+    tally.bodyMs += performance.now() - start;
   },
 };
 
 async function run(job) {
-  const tally = { done: 0, inTime: 0, timeouts: 0, overLimit: 0, waits: [] };
+  const tally = { done: 0, inTime: 0, timeouts: 0, overLimit: 0, bodyMs: 0, waits: [] };
   const work = BODIES[job.body];
   const end = performance.now() + job.ms;
   const prefix = `${job.key}-${process.pid}-`;

@@ -26,6 +26,7 @@ final class Workload {
   private final AtomicLong done = new AtomicLong();
   private final AtomicLong inTime = new AtomicLong();
   private final AtomicLong timeouts = new AtomicLong();
+  private final AtomicLong bodyNanos = new AtomicLong();
   private volatile boolean goalReached;
 
   /**
@@ -57,7 +58,8 @@ final class Workload {
       threads.shutdown();
     }
     return String.format(
-        "{\"done\":%s,\"inTime\":%s,\"timeouts\":%s,\"waits\":%s}", done, inTime, timeouts, waits);
+        "{\"done\":%s,\"inTime\":%s,\"timeouts\":%s,\"bodyMs\":%s,\"waits\":%s}",
+        done, inTime, timeouts, bodyNanos.get() / 1e6, waits);
   }
 
   /** Returns how long each call waited, in milliseconds. */
@@ -84,10 +86,12 @@ final class Workload {
   }
 
   private void update() throws InterruptedException {
+    long start = System.nanoTime();
     String text = counter.get();
     long next = (text == null ? 0 : Long.parseLong(text)) + 1;
     if (insideMs > 0) Thread.sleep(insideMs);
     counter.set(Long.toString(next));
+    bodyNanos.addAndGet(System.nanoTime() - start);
     if (next >= goal) goalReached = true;
   }
 }
