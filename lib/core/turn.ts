@@ -2,7 +2,7 @@ import { EXCLUSIVE } from './share.js';
 import type { Terms } from './terms.js';
 
 // Within its turn, an app passes a lock among its own callers without asking the store.
-const TURN_PASSES = 32;
+const TURN_PASSES = 64;
 const TURN_MS = 50;
 
 export function turnMs({ leaseMs }: Terms): number {
@@ -16,9 +16,9 @@ export function canPass(from: Terms, to: Terms): boolean {
 }
 
 /**
- * Tokens to set aside for a turn: one for each waiter, and one for its next call. No more, since
+ * Tokens to set aside for a turn: four for each waiter, which may well call again. No more, since
  * tokens outlast a loss of data only while their counter stays behind the store's clock.
  */
 export function tokensForTurn(waiters: number): number {
-  return Math.min(2 * waiters, TURN_PASSES);
+  return Math.min(4 * waiters, TURN_PASSES);
 }

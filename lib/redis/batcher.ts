@@ -7,7 +7,8 @@ import { SCRIPT } from './script.generated.js';
 import { nodeOf } from './topology.js';
 
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
-const MAX_BATCH = 64;
+/** Larger batches save little more, and leave the app, the network and Redis to work in turns. */
+const MAX_BATCH = 32;
 
 /** A name from scripts/*.lua, and its arguments. */
 export type Operation = [name: string, ...parameters: (string | number)[]];

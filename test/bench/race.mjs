@@ -109,10 +109,9 @@ function score({ body, ms }, { result: tallies, reads, cpuMs }, counter) {
 /** Medians, except that failures add up: a median would hide the one round that had any. */
 function summarise({ name, variant }, rounds) {
   const values = (field) => rounds.map((round) => round[field]);
-  const medians = ['rate', 'p50', 'p99', 'max', 'bodyMs', 'roundTrips', 'redisMicros'].map((field) => [
-    field,
-    median(values(field)),
-  ]);
+  const medians = ['rate', 'p50', 'p99', 'max', 'bodyMs', 'roundTrips', 'redisMicros'].map(
+    (field) => [field, median(values(field))],
+  );
   return {
     name,
     variant,

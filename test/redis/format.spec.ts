@@ -84,8 +84,8 @@ describe('format 1', () => {
   });
 
   test.each([
-    ['two for each waiter', {}, 5, 1 + 1 + 6],
-    ['32 at most', {}, 20, 1 + 1 + 32],
+    ['four for each waiter', {}, 5, 1 + 1 + 12],
+    ['64 at most', {}, 20, 1 + 1 + 64],
     ['none for a lock that is never passed on', { renew: false }, 5, 5],
   ])('tokens are set aside, %s', async (_title, options, calls, used) => {
     const { locks } = await redis.start();
@@ -228,17 +228,17 @@ describe('script calls', () => {
     await queued(rival.locks, keys[0], 1);
     const before = await count('evalsha');
     await blocker.release();
-    expect((await call) - before).toBeLessThan(40);
+    expect((await call) - before).toBeLessThan(60);
   });
 
-  test('a lock takes two, and a hundred in one tick take four', async () => {
+  test('a lock takes two, and a hundred in one tick take eight', async () => {
     const { locks } = await redis.start();
     expect(await scriptCalls(() => locks.withLock('k', () => {}))).toHaveLength(2);
     const held: any[] = [];
     expect(
       await scriptCalls(() => times(100, async (i) => held.push(await locks.acquire(`k${i}`)))),
-    ).toHaveLength(2);
-    expect(await scriptCalls(() => times(100, (i) => held[i].release()))).toHaveLength(2);
+    ).toHaveLength(4);
+    expect(await scriptCalls(() => times(100, (i) => held[i].release()))).toHaveLength(4);
   });
 
   test('a bad key fails alone', async () => {
