@@ -96,6 +96,18 @@ describe('when memory is full', () => {
     await Promise.all([failureOf(locks.tryAcquire('other')), lock.release()]);
     expect(await redis.client.exists('lock:k')).toBe(0);
   });
+
+  it('a release still finds its key evicted, even in one batch with a refused acquire', async () => {
+    const redis = await server();
+    const { locks } = await instance(redis);
+    const lock = await locks.acquire('k');
+    await redis.client.del('lock:k');
+    await REFUSALS.OOM(redis);
+
+    const [, lasted] = await Promise.all([failureOf(locks.tryAcquire('other')), lock.release()]);
+
+    expect(lasted).toBe(false);
+  });
 });
 
 describe('when Redis answers NOSCRIPT', () => {
@@ -123,6 +135,7 @@ describe('when the ACL denies', () => {
     ['the keys', ['resetkeys', '~other:*']],
     ['a command in the script', ['-hset']],
     ['the expiry', ['-pexpire']],
+    ['the token counter', ['-set']],
   ])('%s, even an endless wait ends with that cause and leaves no key', async (_, rules) => {
     const redis = await server();
     await redis.client.acl('SETUSER', 'app', 'on', '>secret', '~*', '&*', '+@all');
@@ -136,6 +149,18 @@ describe('when the ACL denies', () => {
     expect(error).toBeInstanceOf(LockUnavailableError);
     expect(error.cause.message).toMatch(/NOPERM|ACL|can't run/);
     await until(async () => (await redis.client.exists('lock:k')) === 0);
+  });
+
+  it('the clock, each call of a batch names that cause', async () => {
+    const redis = await server();
+    const { locks } = await instance(redis);
+    await redis.client.acl('SETUSER', 'default', '-time');
+
+    const calls = ['a', 'b'].map((key) => failureOf(locks.tryAcquire(key, { mode: 'read' })));
+
+    for (const { cause } of await Promise.all(calls)) {
+      expect(cause.message).toMatch(/NOPERM|ACL|can't run/);
+    }
   });
 
   it('one key, the calls and releases that were sent together with it succeed', async () => {

@@ -28,11 +28,13 @@ end
 
 -- Returns the number of new fields.
 -- `mode` is always 'write': Redisson's read-write lock takes any other hash for one it may enter.
-local now_digits
+local now_digits, gave_token
 local function write_holder(key, kind, owner, label, token)
   now_digits = now_digits or digits(now)
   local holder = digits(token) .. ' ' .. now_digits .. ' ' .. label
-  return call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
+  local added = call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
+  gave_token = true
+  return added
 end
 
 local function redisson_channel(key)

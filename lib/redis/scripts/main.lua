@@ -18,9 +18,9 @@
 local operations
 local function load_operations()
   if operations then return operations end
+  read_clock()
   operations = {}
   local app, wake_prefix = ARGV[1], ARGV[2]
-  read_clock()
   --#include admission.lua
   --#include holders.lua
   --#include queue.lua
@@ -47,5 +47,6 @@ for n = 1, #batch do
   local ok, result = pcall(run, KEYS[2 * n], KEYS[2 * n + 1], batch[n])
   batch[n] = ok and result or tostring(type(result) == 'table' and result.err or result)
 end
-if last_token then call('SET', KEYS[1], digits(last_token)) end
+-- Only after a grant: a full Redis refuses a script's first write, which here would fail the batch.
+if gave_token then call('SET', KEYS[1], digits(last_token)) end
 return batch
