@@ -13,8 +13,8 @@ Prints Markdown. Lists are separated by commas, and default to everything.
   --workloads LIST   ${Object.keys(WORKLOADS).join(', ')}
   --contenders LIST  ours, ${NAMES.slice(1).join(', ')}
   --redisson         add Redisson, which is left out by default as it needs Java
-  --rounds N         rounds to take the median of (3)
-  --seconds N        length of one run (1 to 2.5, by workload)
+  --rounds N         rounds to take the median of (3); solo and wide run five times in each
+  --seconds N        length of one run (0.4 to 2.5, by workload)
   --size N           most held locks and waiters; ten times as many ids (100000)
   --profile DIR      write a CPU profile of every measured run, which slows it
   --chart            draw the loopback section to docs/performance.svg

@@ -43,7 +43,7 @@ const SECTIONS = {
   async decorator(context) {
     const workload = WORKLOADS.wide;
     // The difference is small beside the noise, so it gets more rounds.
-    const settings = { workload, names: [OURS, DECORATOR], rounds: context.rounds * 2 + 1 };
+    const settings = { workload, names: [OURS, DECORATOR], rounds: context.rounds * 4 };
     const results = await race({ ...context, ...settings, title: 'decorator' });
     print('## `withLock` and `@WithUserAssetLock`, in wide', raceTable(results, workload));
     const [service, decorator] = results;

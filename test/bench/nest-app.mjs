@@ -8,8 +8,9 @@ const { DistributedLockModule, LockService, WithUserAssetLock } =
   fromProject('nestjs-distributed-lock');
 
 class Wallet {
-  async update(userId, body) {
-    await body();
+  // Not `async`: `withLock` gets the bare body too, so only the decorator makes the difference.
+  update(userId, body) {
+    return body();
   }
 }
 const update = Object.getOwnPropertyDescriptor(Wallet.prototype, 'update');

@@ -18,7 +18,7 @@ export async function race({ title, workload, names, client, address, rounds, se
   try {
     for (const name of names) teams.push(await qualify(name, workload, client, address));
     const results = new Map(teams.map((team) => [team, []]));
-    for (let round = 0; round < rounds; round++) {
+    for (let round = 0; round < rounds * (workload.runsInRound ?? 1); round++) {
       const first = round % teams.length;
       for (const team of [...teams.slice(first), ...teams.slice(0, first)]) {
         const stem = `${title}-${team.name}-${round + 1}`.replace(/\W+/g, '-');

@@ -7,6 +7,7 @@ export const POLL_MS = 10;
  * Each of `processes` × `callers` calls the lock again as soon as its last call has ended.
  * `body` is what runs under the lock: nothing on a fresh key, or on one shared key an update
  * (GET, then SET) or a visit (INCR, then DECR), either of which shows an overlap.
+ * Where the CPU is the limit, a machine's noise is too, so a round has several short runs.
  * A `target` is a ratio to the fastest peer: at least `rate`, at most `p99`.
  */
 export const WORKLOADS = {
@@ -15,7 +16,8 @@ export const WORKLOADS = {
     processes: 1,
     callers: 1,
     body: 'empty',
-    seconds: 1,
+    seconds: 0.4,
+    runsInRound: 5,
     target: { rate: 0.85, roundTrips: 2 },
   },
   wide: {
@@ -23,7 +25,8 @@ export const WORKLOADS = {
     processes: 1,
     callers: 256,
     body: 'empty',
-    seconds: 1,
+    seconds: 0.4,
+    runsInRound: 5,
     target: { rate: 1.5 },
   },
   hot: {
