@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockHolder, LockInfo, LockLogger } from '../core/lock.js';
-import { EXCLUSIVE, type Share } from '../core/share.js';
+import type { Share } from '../core/share.js';
 import type { AcquireOutcome, AcquireRequest, LockStore, StoreListener } from '../core/store.js';
 import type { Operation } from './batcher.js';
 import { checkAtBoot, warnAboutEviction } from './boot-check.js';
@@ -200,8 +200,6 @@ export class RedisLockStore implements LockStore {
   }
 }
 
-function kindOf(share: Share): string {
-  if (share === EXCLUSIVE) return 'write:1';
-  const { mode, limit } = share;
+function kindOf({ mode, limit }: Share): string {
   return `${mode}:${limit === Infinity ? 0 : limit}`;
 }

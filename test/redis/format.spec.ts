@@ -84,10 +84,10 @@ describe('format 1', () => {
   });
 
   test.each([
-    ['four for each waiter', {}, 5, 1 + 1 + 12],
-    ['64 at most', {}, 20, 1 + 1 + 64],
-    ['none for a lock that is never passed on', { renew: false }, 5, 5],
-  ])('tokens are set aside, %s', async (_title, options, calls, used) => {
+    ['four for each waiter', {}, 5, 1, 1 + 1 + 12],
+    ['64 at most', {}, 20, 1, 1 + 1 + 64],
+    ['none for a lock that is never passed on', { renew: false }, 5, 4, 5],
+  ])('tokens are set aside, %s', async (_title, options, calls, seenBy, used) => {
     const { locks } = await redis.start();
     const start = 8_000_000_000_000_000;
     await redis.client.set('lock:__nest:token', start);
@@ -95,7 +95,7 @@ describe('format 1', () => {
     const counters = await times(calls, () =>
       locks.withLock('k', () => redis.client.get('lock:__nest:token'), options),
     );
-    expect(Number(counters['renew' in options ? calls - 1 : 1]) - start).toBe(used);
+    expect(Number(counters[seenBy]) - start).toBe(used);
   });
 
   test('of two requests for one free key in one batch, the second is refused', async () => {
