@@ -97,6 +97,20 @@ describe('when memory is full', () => {
     expect(await redis.client.exists('lock:k')).toBe(0);
   });
 
+  it('an acquire is refused, even in one batch with a refused waiter that gives up', async () => {
+    const redis = await server();
+    const { locks } = await instance(redis);
+    await REFUSALS.OOM(redis);
+    const stop = new AbortController();
+    const waiter = failureOf(locks.acquire('k', { waitMs: 20_000, signal: stop.signal }));
+    await failureOf(locks.tryAcquire('probe'));
+
+    stop.abort();
+    const [error] = await Promise.all([failureOf(locks.tryAcquire('other')), waiter]);
+
+    expect(error.cause.message).toContain('OOM');
+  });
+
   it('a release still finds its key evicted, even in one batch with a refused acquire', async () => {
     const redis = await server();
     const { locks } = await instance(redis);

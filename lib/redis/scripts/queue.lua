@@ -47,6 +47,9 @@ end
 
 -- leave(): gives up the app's place. Returns 1.
 function operations.leave(key, queue)
-  if call('HDEL', queue, app) == 1 then wake_next(key, queue) end
+  -- Even a write that changes nothing lets the rest of the batch past a full Redis's refusal.
+  if not call('HGET', queue, app) then return 1 end
+  call('HDEL', queue, app)
+  wake_next(key, queue)
   return 1
 end
