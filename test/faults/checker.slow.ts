@@ -22,7 +22,11 @@ describe('the checker', () => {
     TIMEOUT_MS,
   );
 
-  const toyRun = { topology: 'single', seed: 'ci', workerKinds: ['slow replies', 'SIGSTOP'] };
+  const toyRun = {
+    topology: 'single',
+    seed: 'ci',
+    workerKinds: ['slow replies to all', 'SIGSTOP'],
+  };
   const overlaps = (violations) => violations.filter(({ rule }) => rule === 'overlap');
 
   it.each(['no owner check', 'lease from the reply', 'separate stale check'])(

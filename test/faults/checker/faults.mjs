@@ -25,6 +25,15 @@ export const WORKER_FAULTS = {
   },
 };
 
+/**
+ * For the polling toy locks. A poller with slow replies seldom wins a key against fast ones, so a
+ * grant comes late only if all of them are slow.
+ */
+export const FLEET_FAULTS = {
+  'slow replies to all': ({ fleet, ms }) =>
+    Promise.all(fleet.map((member) => WORKER_FAULTS['slow replies']({ member, ms }))),
+};
+
 /** Faults of Redis. Only those that note an amnesia can excuse anything. */
 export const SERVER_FAULTS = {
   'SCRIPT FLUSH': ({ topology }) =>

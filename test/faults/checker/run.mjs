@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { startRedis } from '../../support/redis-server.mjs';
 import { startCluster, startSentinel } from '../../support/topologies.mjs';
 import { until } from '../../support/wait.mjs';
-import { planFaults, SERVER_FAULTS, WORKER_FAULTS } from './faults.mjs';
+import { FLEET_FAULTS, planFaults, SERVER_FAULTS, WORKER_FAULTS } from './faults.mjs';
 import { Member } from './fleet.mjs';
 import { History } from './history.mjs';
 import { LEASE_MS, now, PREFIX } from './terms.mjs';
@@ -10,6 +10,7 @@ import { verify } from './verify.mjs';
 import { LOOPS } from './workload.mjs';
 
 const WORKERS = 4;
+const FAULTS = { ...WORKER_FAULTS, ...FLEET_FAULTS, ...SERVER_FAULTS };
 const TOPOLOGIES = {
   single: { start: startRedis, kinds: ['restart with data', 'restart without data'] },
   sentinel: { start: startSentinel, kinds: ['crash failover', 'Sentinel switch'] },
@@ -55,9 +56,9 @@ export async function runChecker({
   const inject = async (lane) => {
     for (const fault of lane) {
       await sleep(fault.pauseMs);
-      const act = WORKER_FAULTS[fault.kind] ?? SERVER_FAULTS[fault.kind];
+      const act = FAULTS[fault.kind];
       const from = now();
-      await act({ ...fault, member: fleet[fault.worker], topology, noteAmnesia });
+      await act({ ...fault, member: fleet[fault.worker], fleet, topology, noteAmnesia });
       faults.push({ ...fault, from, to: now() });
       if (stopWhen?.(verify(history).violations)) return;
       // Locks are granted and held for a while between one server fault and the next.
