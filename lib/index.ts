@@ -36,10 +36,10 @@ export {
   StaleTokenError,
 } from './core/errors.js';
 export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
-export type { FenceTransaction } from './core/fence/fence.js';
-export { fenceSchema } from './core/fence/schema.js';
+export { fenceSchema } from './fencing/table.js';
 export type { LockMethods } from './core/lock-methods.js';
 export type {
+  FenceTransaction,
   HandOverOptions,
   Leadership,
   Lock,

@@ -18,10 +18,10 @@ export {
   StaleTokenError,
 } from './errors.js';
 export { LOCK_CHANNELS, type LockEvent } from './events.js';
-export type { FenceTransaction } from './fence/fence.js';
-export { fenceSchema } from './fence/schema.js';
+export { fenceSchema } from '../fencing/table.js';
 export type { LockMethods } from './lock-methods.js';
 export type {
+  FenceTransaction,
   HandOverOptions,
   Leadership,
   Lock,

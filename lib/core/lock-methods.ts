@@ -1,4 +1,4 @@
-import type { FenceTransaction } from './fence/fence.js';
+import type { FenceTransaction } from './lock.js';
 import type { Leadership, Lock, LockInfo } from './lock.js';
 import type { Locker } from './locker.js';
 import type { LeadOptions, LockOptions } from './options/call-options.js';

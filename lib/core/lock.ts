@@ -1,6 +1,14 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import type { FenceTransaction } from './fence/fence.js';
+/**
+ * An open transaction: a `pg` client, a `mysql2/promise` connection, or a TypeORM manager or query
+ * runner. For any other library, name the database and give a function that runs a statement in the
+ * transaction, such as `{ postgres: (sql) => tx.$executeRawUnsafe(sql) }`.
+ */
+export type FenceTransaction =
+  | { query(sql: string): PromiseLike<unknown> }
+  | { postgres: (sql: string) => PromiseLike<unknown> }
+  | { mysql: (sql: string) => PromiseLike<unknown> };
 
 /** One caller's hold on a key. */
 export interface Lock extends AsyncDisposable {

@@ -1,6 +1,6 @@
 import { LockConfigError, LockError, LockLostError } from './errors.js';
 import { LockTimeoutError, LockUnavailableError } from './errors.js';
-import type { FenceTransaction } from './fence/fence.js';
+import type { FenceTransaction } from './lock.js';
 import { Inspector } from './inspector.js';
 import type { Leadership, Lock } from './lock.js';
 import type { LeadOptions, LockDefaults, LockOptions } from './options/call-options.js';

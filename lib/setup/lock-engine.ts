@@ -1,6 +1,7 @@
 import type { LockLogger } from '../core/lock.js';
 import { Locker } from '../core/locker.js';
 import type { LockStore } from '../core/store.js';
+import { Fencing } from '../fencing/fencing.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 import type { DistributedLockOptions } from './module-options.js';
 import { type LockSettings, resolveSettings } from './settings.js';
@@ -9,6 +10,7 @@ export interface LockEngine {
   readonly settings: LockSettings;
   readonly store: LockStore;
   readonly locker: Locker;
+  readonly fencing: Fencing;
 }
 
 /** Builds the store and the locker. No connection opens before their first use. */
@@ -19,6 +21,8 @@ export function createLockEngine(
 ): LockEngine {
   const settings = resolveSettings(options, receiver);
   const store = settings.store ?? new RedisLockStore({ ...settings, redis: settings.redis! });
-  const locker = new Locker(store, { ...settings, logger: settings.logger ?? defaultLogger });
-  return { settings, store, locker };
+  const logger = settings.logger ?? defaultLogger;
+  const fencing = new Fencing(settings.keyPrefix);
+  const locker = new Locker(store, { ...settings, logger, guard: fencing });
+  return { settings, store, locker, fencing };
 }

@@ -14,6 +14,8 @@ export interface DistributedLockOptions {
   credentials?: RedisCredentialsProvider;
   /** In place of `redis`: a `MemoryLockStore`, or any other `LockStore`. */
   store?: LockStore;
+  /** The database clients to fence, or `false` for none. Default: those among Nest's providers. */
+  database?: object | readonly object[] | false;
   /** Stored key = prefix + lock key. Default `'lock:'`. */
   keyPrefix?: string;
   /** For every call that does not say otherwise. */

@@ -9,6 +9,7 @@ import { type DistributedLockOptions, RANGES } from './module-options.js';
 export interface LockSettings extends Pick<DistributedLockOptions, 'redis' | 'store' | 'logger'> {
   name: string | undefined;
   credentials: DistributedLockOptions['credentials'];
+  database: DistributedLockOptions['database'];
   keyPrefix: string;
   defaults: LockDefaults | undefined;
   strict: boolean;
@@ -36,6 +37,7 @@ export function resolveSettings(options: DistributedLockOptions, receiver: strin
     redis: isUnset(options.redis) ? undefined : options.redis,
     credentials: options.credentials ?? undefined,
     store: options.store ?? undefined,
+    database: options.database ?? undefined,
     keyPrefix: options.keyPrefix ?? 'lock:',
     // The locker checks these, text included, by the rules of one call's options.
     defaults: (options.defaults ?? undefined) as LockDefaults | undefined,

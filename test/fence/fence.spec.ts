@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { fenceSchema, LockConfigError, MemoryLockStore } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
 import { Client, Pool } from 'pg';
-import { recordTokens } from '../../lib/core/fence/fence.js';
+import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { postgres } from './postgres.js';
 import { describeProtocol, tokensOf } from './protocol.suite.js';
 

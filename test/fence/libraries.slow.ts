@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
 import { LockConfigError, StaleTokenError } from 'nestjs-distributed-lock';
-import { recordTokens } from '../../lib/core/fence/fence.js';
+import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { DATABASES } from './databases.js';
 import { LIBRARIES } from './libraries.js';
 import { fenceLine } from './manual.js';

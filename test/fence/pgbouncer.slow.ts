@@ -1,7 +1,7 @@
 import { expect, it } from '@jest/globals';
 import { StaleTokenError } from 'nestjs-distributed-lock';
 import { Client } from 'pg';
-import { recordTokens } from '../../lib/core/fence/fence.js';
+import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { startPgBouncer } from '../support/pgbouncer.mjs';
 import { startPostgres } from '../support/postgres.mjs';
 import { reset, tokensOf } from './protocol.suite.js';

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { fenceSchema, LockConfigError, StaleTokenError } from 'nestjs-distributed-lock';
-import { recordTokens } from '../../lib/core/fence/fence.js';
+import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { until } from '../support/wait.mjs';
 import { examples } from './manual.js';
 

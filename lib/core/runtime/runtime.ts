@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Guard } from '../guard.js';
 import { Owners } from '../lease/owners.js';
 import { Retries } from '../lease/retries.js';
 import type { LockLogger } from '../lock.js';
@@ -25,6 +26,7 @@ export interface RuntimeOptions {
   strict: boolean;
   inTransaction: (() => boolean) | undefined;
   logger: LockLogger;
+  guard?: Guard;
 }
 
 /** What the parts of one app's engine have in common. Two apps share none of it. */
@@ -79,7 +81,8 @@ export class Runtime {
 
   /** Runs `fn` under no lock. */
   detached<T>(fn: () => T): T {
-    return this.scopes.run(undefined, fn);
+    const { guard } = this.options;
+    return this.scopes.run(undefined, guard ? () => guard.detached(fn) : fn);
   }
 
   hasWarned(topic: string): boolean {

@@ -47,6 +47,7 @@ export class Shutdown {
     this.giveUp();
     this.runtime.retries.close();
     await this.runtime.store.close(Math.max(this.deadline - performance.now(), LEAST_GRACE_MS));
+    await this.runtime.options.guard?.close();
     this.runtime.timers.close();
     this.runtime.expiries.close();
     // On Node 20 every storage that is in use slows each promise in the process.

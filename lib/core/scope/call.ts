@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { LockLostError } from '../errors.js';
 import { channels } from '../events.js';
-import { heldTooLong, type Lease, lostBy, READ_REPLY_MS } from '../lease/lease.js';
+import { heldTooLong, type Lease, lostBy } from '../lease/lease.js';
 import type { CallSettings } from '../options/call-settings.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { CallbackTask, type Task } from '../runtime/scheduler.js';
@@ -98,12 +98,6 @@ export class Call implements WaitRequest {
     const explained = explainTimeout(this, error);
     for (const hold of this.holds) hold.fail(explained);
     return explained;
-  }
-
-  /** Await it before letting go of a key. It is set only if a lease's fate is about to be known. */
-  pendingConfirmation(): Promise<void> | undefined {
-    const isPending = this.holds.some(({ lease }) => lease!.isOverdueUnconfirmed);
-    return isPending ? this.runtime.timers.sleep(READ_REPLY_MS) : undefined;
   }
 
   /** Lets go of all the keys. Once the result has settled, `loss` is final. */

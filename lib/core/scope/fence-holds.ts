@@ -1,5 +1,5 @@
 import { LockConfigError, LockNotHeldError } from '../errors.js';
-import { type FenceTransaction, recordTokens } from '../fence/fence.js';
+import type { FenceTransaction } from '../lock.js';
 import { quote } from '../options/keys.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -25,30 +25,20 @@ export async function fenceHolds(
   tx: FenceTransaction,
   holds: Iterable<Hold>,
 ): Promise<void> {
-  const tokens = new Map<string, number>();
-  const roots: Hold[] = [];
+  const exclusive = new Map<string, Hold>();
   let sharedKey: string | undefined;
-  for (const { key, token, state, lease, root } of holds) {
-    if (state !== 'held' || tokens.has(key)) continue;
-    if (lease!.settings.mode === EXCLUSIVE) {
-      tokens.set(key, token);
-      roots.push(root);
-    } else {
-      sharedKey ??= key;
-    }
+  for (const hold of holds) {
+    if (hold.state !== 'held' || exclusive.has(hold.key)) continue;
+    if (hold.lease!.settings.mode === EXCLUSIVE) exclusive.set(hold.key, hold);
+    else sharedKey ??= hold.key;
   }
-  if (tokens.size === 0) {
+  if (exclusive.size === 0) {
     throw new LockConfigError(
       `fence(tx) needs an exclusive lock, and ${quote(sharedKey)} is held shared. Take it without ` +
         `mode: 'read' and without limit.`,
       { key: sharedKey },
     );
   }
-  const { keyPrefix } = runtime.options;
-  const inKeyOrder = [...tokens.keys()]
-    .sort()
-    .map((key) => ({ key, storeKey: keyPrefix + key, token: tokens.get(key)! }));
-  const isRepeat = roots.some((root) => root.hasFenced);
-  await recordTokens(tx, inKeyOrder, isRepeat);
-  for (const root of roots) root.hasFenced = true;
+  const inKeyOrder = [...exclusive.keys()].sort().map((key) => exclusive.get(key)!);
+  await runtime.options.guard?.fence(tx, inKeyOrder);
 }

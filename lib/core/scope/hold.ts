@@ -22,8 +22,6 @@ export class Hold implements LeaseHolder {
   parent: Hold | undefined;
   nested: NestedHolds | undefined;
   readonly root: Hold;
-  /** On a root hold: its token has been recorded in a transaction. */
-  hasFenced = false;
   /** A nested hold's place among its siblings. */
   waiter: Waiter<NestedRequest> | undefined;
 
@@ -97,7 +95,6 @@ export class Hold implements LeaseHolder {
     // An event's subscriber may come back here before the outcome is set.
     if (this.state === 'ended') return this.outcome ?? !call.loss;
     const wasLost = call.loss !== undefined;
-    if (this.isRoot) call.runtime.directGrants.recordHold(call.settings, now - this.acquiredAt);
     this.nested?.warnOfOutliving();
     return (this.outcome = this.leave((loss) => {
       if (loss && !wasLost) {

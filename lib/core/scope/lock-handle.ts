@@ -1,6 +1,5 @@
 import { LockNotHeldError } from '../errors.js';
-import type { FenceTransaction } from '../fence/fence.js';
-import type { HandOverOptions, Lock } from '../lock.js';
+import type { FenceTransaction, HandOverOptions, Lock } from '../lock.js';
 import { DURATIONS } from '../options/call-settings.js';
 import { quote } from '../options/keys.js';
 import { badSetting, readInteger } from '../options/values.js';
@@ -48,8 +47,6 @@ export class LockHandle implements Lock {
 
   async release(): Promise<boolean> {
     const { call } = this.#hold;
-    const confirmation = call.pendingConfirmation();
-    if (confirmation) await confirmation;
     return call.handOver?.finish() ?? this.#hold.end(call.catchUp());
   }
 

@@ -1,4 +1,5 @@
 import { LockLostError } from '../errors.js';
+import type { Outcome } from '../guard.js';
 import type { Lease } from '../lease/lease.js';
 import type { Lock } from '../lock.js';
 import type { Call } from './call.js';
@@ -14,28 +15,34 @@ export async function runCall<T>(
   work: (first: Lock) => T | PromiseLike<T>,
   acquire: Acquire = takeKeys,
 ): Promise<T> {
-  const { activity, scopes } = call.runtime;
+  const { activity, scopes, options } = call.runtime;
   try {
     call.begin(await acquire(call));
   } catch (error) {
     throw call.fail(error);
   }
-  let result: T;
+  const guarded = options.guard?.watch(call);
+  // A query builder starts only when its `then` is called, so that happens in the scope too.
+  const start = (): Promise<T> => Promise.resolve(work(new LockHandle(call.holds[0]!)));
+  let outcome: Outcome<T>;
   activity.begin();
   try {
-    // A query builder starts only when its `then` is called, so that happens in the scope too.
-    const start = (): Promise<T> => Promise.resolve(work(new LockHandle(call.holds[0]!)));
-    result = await scopes.run(call.scope, start);
-  } finally {
-    const confirmation = call.pendingConfirmation();
-    if (confirmation) await confirmation;
-    const released = call.exit();
-    if (call.settings.awaitRelease || call.handOver) await released;
-    activity.end();
+    outcome = { result: await scopes.run(call.scope, guarded ? () => guarded.run(start) : start) };
+  } catch (error) {
+    outcome = { error };
   }
-  if (!call.loss || call.settings.onLost === 'return') return result;
-  const { message, key, cause } = call.loss;
-  throw new LockLostError(message, { key, cause, result });
+  const released = call.exit();
+  if (call.settings.awaitRelease || call.handOver) await released;
+  outcome = (guarded && (await guarded.judge(outcome))) ?? byOnLost(call, outcome);
+  activity.end();
+  if ('error' in outcome) throw outcome.error;
+  return outcome.result;
+}
+
+function byOnLost<T>({ loss, settings }: Call, outcome: Outcome<T>): Outcome<T> {
+  if (!loss || 'error' in outcome || settings.onLost === 'return') return outcome;
+  const { message, key, cause } = loss;
+  return { error: new LockLostError(message, { key, cause, result: outcome.result }) };
 }
 
 /** Takes the call's one key, for the caller to release. */

@@ -8,7 +8,7 @@ import {
   ownTransactionOpen,
   staleToken,
 } from './refusals.js';
-import { TABLE } from './schema.js';
+import { TABLE } from '../table.js';
 import type { RunSql, Transaction } from './transaction.js';
 
 const NO_SUCH_TABLE = '1146';

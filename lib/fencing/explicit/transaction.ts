@@ -1,18 +1,9 @@
-import { LockConfigError } from '../errors.js';
-import type { FenceDialect } from './schema.js';
+import { LockConfigError } from '../../core/errors.js';
+import type { FenceTransaction } from '../../core/lock.js';
+import type { FenceDialect } from '../table.js';
 
 /** Runs one statement, which has no parameters, in the caller's transaction. */
 export type RunSql = (sql: string) => PromiseLike<unknown>;
-
-/**
- * An open transaction: a `pg` client, a `mysql2/promise` connection, or a TypeORM manager or query
- * runner. For any other library, name the database and give a function that runs a statement in the
- * transaction, such as `{ postgres: (sql) => tx.$executeRawUnsafe(sql) }`.
- */
-export type FenceTransaction =
-  | { query(sql: string): PromiseLike<unknown> }
-  | { postgres: (sql: string) => PromiseLike<unknown> }
-  | { mysql: (sql: string) => PromiseLike<unknown> };
 
 export interface Transaction {
   dialect: FenceDialect;

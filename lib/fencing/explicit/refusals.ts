@@ -1,6 +1,6 @@
-import { LockConfigError, StaleTokenError } from '../errors.js';
-import { quote } from '../options/keys.js';
-import { type FenceDialect, TABLE } from './schema.js';
+import { LockConfigError, StaleTokenError } from '../../core/errors.js';
+import { quote } from '../../core/options/keys.js';
+import { type FenceDialect, TABLE } from '../table.js';
 
 /** A row to record. The hash and the token are safe to write into SQL; the key never goes there. */
 export interface FenceRow {

@@ -7,7 +7,7 @@ import {
   ownTransactionOpen,
   staleToken,
 } from './refusals.js';
-import { TABLE } from './schema.js';
+import { TABLE } from '../table.js';
 import type { Transaction } from './transaction.js';
 
 const NO_ACTIVE_TRANSACTION = '25P01';
