@@ -1,12 +1,14 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 /**
- * An open transaction: a `pg` client, a `mysql2/promise` connection, or a TypeORM manager or query
- * runner. For any other library, name the database and give a function that runs a statement in the
- * transaction, such as `{ postgres: (sql) => tx.$executeRawUnsafe(sql) }`.
+ * An open transaction: a `pg` client, a `mysql2/promise` connection, a TypeORM manager or query
+ * runner, or a session of MongoDB's driver or Mongoose. For any other library, name the database and
+ * give a function that runs a statement in the transaction and resolves with its answer, such as
+ * `{ postgres: (sql) => tx.$executeRawUnsafe(sql) }`.
  */
 export type FenceTransaction =
   | { query(sql: string): PromiseLike<unknown> }
+  | { inTransaction(): boolean }
   | { postgres: (sql: string) => PromiseLike<unknown> }
   | { mysql: (sql: string) => PromiseLike<unknown> };
 

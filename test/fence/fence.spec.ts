@@ -2,9 +2,8 @@ import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { fenceSchema, LockConfigError, MemoryLockStore } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
 import { Client, Pool } from 'pg';
-import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { postgres } from './postgres.js';
-import { describeProtocol, tokensOf } from './protocol.suite.js';
+import { describeProtocol, holder } from './protocol.suite.js';
 
 describe('a fence on PostgreSQL', () => {
   let database;
@@ -14,7 +13,7 @@ describe('a fence on PostgreSQL', () => {
   describeProtocol('postgres', () => database);
 
   it('ends the wait of a transaction that was opened inside its own fenced one', async () => {
-    const locks = createLocks({ store: new MemoryLockStore(), strict: true });
+    const locks = createLocks({ store: new MemoryLockStore() });
     const [outer, inner] = [await database.connect(), await database.connect()];
     const fence = (tx) => tx.query('BEGIN').then(() => locks.fence(tx));
     const [error, limit] = await locks.withLock('a', async () => {
@@ -52,7 +51,7 @@ describe('a fence on PostgreSQL', () => {
 });
 
 describe('a fence', () => {
-  const fence = (tx) => recordTokens(tx, tokensOf({ a: 1 }));
+  const fence = holder({ a: 1 });
 
   it.each([
     ['nothing', undefined],
@@ -68,6 +67,10 @@ describe('a fence', () => {
 
   it.each(['postgres', 'mysql'])('refuses a %s function that returns no promise', async (name) => {
     await expect(fence({ [name]: (sql) => ({ sql }) })).rejects.toThrow('return its promise');
+  });
+
+  it.each(['postgres', 'mysql'])('refuses a %s function that gives no answer', async (name) => {
+    await expect(fence({ [name]: async () => {} })).rejects.toThrow("the database's answer");
   });
 
   it('names the cure when MySQL cannot prepare a savepoint', async () => {

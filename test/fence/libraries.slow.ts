@@ -1,10 +1,9 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
+import { sql } from 'kysely';
 import { LockConfigError, StaleTokenError } from 'nestjs-distributed-lock';
-import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { DATABASES } from './databases.js';
 import { LIBRARIES } from './libraries.js';
-import { fenceLine } from './manual.js';
-import { balances, describeProtocol, reset, tokensOf } from './protocol.suite.js';
+import { balances, describeProtocol, holder, reset } from './protocol.suite.js';
 
 const DEPOSIT = 'UPDATE accounts SET balance = balance + 1';
 
@@ -17,19 +16,14 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
   if (dialect === 'mysql') describe('a fence', () => describeProtocol(dialect, () => database));
 
   const libraries = LIBRARIES.filter(({ only = dialect }) => only === dialect);
-  describe.each(libraries)('the documented line for $name', ({ name, open }) => {
-    let library, line;
-    beforeAll(async () => {
-      library = await open(dialect, database.url);
-      line = await fenceLine(name.split(' ')[0], dialect);
-    }, 120_000);
+  describe.each(libraries)('fence(tx) with $name', ({ name, open }) => {
+    let library;
+    beforeAll(async () => void (library = await open(dialect, database.url)), 120_000);
     beforeEach(() => reset(database, dialect));
     afterAll(() => library.close());
 
-    function fence(tx, token) {
-      const locks = { fence: (given) => recordTokens(given, tokensOf({ a: token })) };
-      return line({ locks, tx, sql: library.sql });
-    }
+    const fence = (tx, token) =>
+      holder({ a: token })(library.isKnown ? tx : { [dialect]: (text) => library.run(tx, text) });
     const deposit = (token) =>
       library.transaction(async (tx) => {
         await fence(tx, token);
@@ -59,7 +53,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
       expect(await balances(database)).toEqual([102]);
     });
 
-    if (!/pg|mysql2|Prisma|Kysely/.test(name)) {
+    if (!/pg|mysql2|Prisma|Kysely|Sequelize/.test(name)) {
       it('leaves its connection usable after a refusal in a nested transaction', async () => {
         await deposit(2);
         const stale = library.transaction((tx) => library.nested(tx, (inner) => fence(inner, 1)));
@@ -67,6 +61,28 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
         await expect(stale).rejects.toThrow(masked ? 'rollback to savepoint' : StaleTokenError);
         await library.run(library.root, DEPOSIT);
         expect(await balances(database)).toEqual([102]);
+      });
+    }
+
+    const unrun = {
+      Drizzle: (tx) => async (text) => void tx.execute(text),
+      Kysely: () => async (text) => sql.raw(text),
+    }[name];
+    if (unrun) {
+      it('refuses an async function that only builds the statement', async () => {
+        const lazy = library.transaction((tx) => holder({ a: 1 })({ [dialect]: unrun(tx) }));
+        await expect(lazy).rejects.toThrow('must run the statement');
+      });
+    }
+
+    if (dialect === 'mysql' && name === 'Prisma') {
+      it('leaves no prepared statement behind for each fence', async () => {
+        const prepared = () => database.query(`SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'`);
+        await deposit(1);
+        const [before] = await prepared();
+        for (let token = 2; token < 12; token++) await deposit(token);
+        const [after] = await prepared();
+        expect(after.Value - before.Value).toBeLessThan(5);
       });
     }
 

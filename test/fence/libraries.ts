@@ -5,10 +5,11 @@ import { promisify } from 'node:util';
 import { Kysely, MysqlDialect, PostgresDialect, sql } from 'kysely';
 import mysql from 'mysql2';
 import pg from 'pg';
-import { examples, load } from './manual.js';
+import { load } from './manual.js';
 
 // Each library opens a pool of one connection, so that a test sees what an earlier transaction left
-// on it. `root` is what a user might pass for a transaction by mistake.
+// on it. `root` is what a user might pass for a transaction by mistake. `fence` takes the
+// transaction itself where `isKnown` is set, and otherwise a function that calls `run`.
 
 const poolOf = (dialect, url) =>
   dialect === 'postgres'
@@ -18,6 +19,7 @@ const poolOf = (dialect, url) =>
 function driver(pool, connect) {
   return {
     root: pool,
+    isKnown: true,
     async transaction(work) {
       const connection = await connect();
       try {
@@ -45,6 +47,7 @@ async function typeorm(dialect, url, folder) {
   const source = await new DataSource({ ...options, url, poolSize: 1 }).initialize();
   return {
     root: source.manager,
+    isKnown: true,
     transaction: (work) => source.transaction(work),
     nested: (tx, work) => tx.transaction(work),
     run: (tx, text) => tx.query(text),
@@ -55,7 +58,6 @@ async function typeorm(dialect, url, folder) {
 /** Generating a client needs no native engine, so Prisma is given a stand-in and downloads none. */
 async function generatePrisma(dialect) {
   const folder = fileURLToPath(new URL(`build/prisma-${dialect}/`, import.meta.url));
-  const [model] = examples('docs/fencing.md', 'model NestLockFence');
   mkdirSync(folder, { recursive: true });
   writeFileSync(
     `${folder}schema.prisma`,
@@ -66,7 +68,10 @@ async function generatePrisma(dialect) {
     datasource db {
       provider = "${dialect === 'postgres' ? 'postgresql' : 'mysql'}"
     }
-    ${dialect === 'postgres' ? model : model.replace('@db.Timestamptz', '@db.DateTime(0)')}`,
+    model Account {
+      id BigInt @id
+      @@map("accounts")
+    }`,
   );
   const cli = fileURLToPath(new URL('node_modules/prisma/build/index.js', import.meta.url));
   const env = { ...process.env, CHECKPOINT_DISABLE: '1', PRISMA_SCHEMA_ENGINE_BINARY: cli };
@@ -141,7 +146,6 @@ export const LIBRARIES = [
       const db = new Kysely({ dialect: new Dialect({ pool: poolOf(dialect, url) as any }) });
       return {
         root: db,
-        sql,
         transaction: (work) => db.transaction().execute(work),
         run: (tx, text) => sql.raw(text).execute(tx),
         close: () => db.destroy(),
@@ -160,6 +164,19 @@ export const LIBRARIES = [
         nested: (tx, work) => tx.transaction(work),
         run: (tx, text) => tx.raw(text),
         close: () => db.destroy(),
+      };
+    },
+  },
+  {
+    name: 'Sequelize',
+    open: async (_dialect, url) => {
+      const { Sequelize } = await import('sequelize');
+      const db = new Sequelize(url, { pool: { max: 1 }, logging: false });
+      return {
+        root: null,
+        transaction: (work) => db.transaction(work),
+        run: (transaction, text) => db.query(text, { transaction }),
+        close: () => db.close(),
       };
     },
   },

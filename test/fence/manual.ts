@@ -22,10 +22,3 @@ export function load(code, folder = '.') {
   writeFileSync(file, code);
   return import(file);
 }
-
-/** A library's line in docs/fencing.md, as a function of the variables that it names. */
-export async function fenceLine(library, dialect) {
-  const [, line] = new RegExp(`^\\| ${library} +\\| \`(.*)\``, 'm').exec(page('docs/fencing.md'))!;
-  const body = line.replace('postgres:', `${dialect}:`);
-  return (await load(`export default async ({ locks, tx, sql }) => { ${body} };`)).default;
-}

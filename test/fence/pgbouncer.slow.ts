@@ -1,10 +1,9 @@
 import { expect, it } from '@jest/globals';
 import { StaleTokenError } from 'nestjs-distributed-lock';
 import { Client } from 'pg';
-import { recordTokens } from '../../lib/fencing/explicit/fence.js';
 import { startPgBouncer } from '../support/pgbouncer.mjs';
 import { startPostgres } from '../support/postgres.mjs';
-import { reset, tokensOf } from './protocol.suite.js';
+import { holder, reset } from './protocol.suite.js';
 
 it('a fence works through PgBouncer, and leaves nothing in the shared session', async () => {
   const server = await startPostgres();
@@ -14,7 +13,7 @@ it('a fence works through PgBouncer, and leaves nothing in the shared session', 
   const [first, second] = [1, 2].map(() => new Client(bouncer.urlOf(database)));
   async function fence(client, token, begin = 'BEGIN') {
     await client.query(begin);
-    await recordTokens(client, tokensOf({ a: token })).finally(() => client.query('COMMIT'));
+    await holder({ a: token })(client).finally(() => client.query('COMMIT'));
   }
   try {
     await Promise.all([first.connect(), second.connect()]);

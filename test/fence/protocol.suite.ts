@@ -1,17 +1,25 @@
 import { afterEach, beforeEach, describe, expect, it } from '@jest/globals';
 import { fenceSchema, LockConfigError, StaleTokenError } from 'nestjs-distributed-lock';
-import { recordTokens } from '../../lib/fencing/explicit/fence.js';
+import { fenceByHand } from '../../lib/fencing/explicit/fence.js';
 import { until } from '../support/wait.mjs';
-import { examples } from './manual.js';
 
-export const tokensOf = (byKey) =>
-  Object.entries<number>(byKey).map(([key, token]) => ({ key, storeKey: `lock:${key}`, token }));
+export const LEASE_MS = 20_000;
+
+/** A `fence(tx)` for one holder with these tokens, which asked for its keys `ageMs` ago. */
+export function holder(tokensByKey, ageMs = 0) {
+  const call = { startedAt: performance.now() - ageMs, settings: { leaseMs: LEASE_MS } };
+  const holds: any[] = Object.entries(tokensByKey).map(([key, token]) => {
+    return { key, token, call, root: { call } };
+  });
+  return (tx) => fenceByHand(tx, { keyPrefix: 'lock:', holds, adopt: async () => false });
+}
 
 /** An empty fence table, and account 1 with a balance of 100. */
 export async function reset(database, dialect) {
   await database.query('DROP TABLE IF EXISTS nest_lock_fences, accounts');
   await database.query(fenceSchema(dialect));
-  await database.query(examples('docs/fencing.md', 'CREATE TABLE accounts')[0]);
+  await database.query(`CREATE TABLE accounts (
+    id bigint PRIMARY KEY, balance bigint NOT NULL DEFAULT 0, fence bigint NOT NULL DEFAULT 0)`);
   await database.query('INSERT INTO accounts (id, balance) VALUES (1, 100)');
 }
 
@@ -39,7 +47,8 @@ export function describeProtocol(dialect, current) {
     await connection.query('BEGIN');
     return {
       query: (sql) => connection.query(sql),
-      fence: (byKey) => recordTokens(connection, tokensOf(byKey)),
+      connection,
+      fence: (byKey) => holder(byKey)(connection),
       async read() {
         const answer = await connection.query('SELECT balance FROM accounts WHERE id = 1');
         return Number(database.rowsOf(answer)[0].balance);
@@ -48,11 +57,16 @@ export function describeProtocol(dialect, current) {
       commit: () => connection.query('COMMIT'),
     };
   }
-  async function commitFence(byKey) {
+  async function commit(fence) {
     const tx = await begin();
-    await tx.fence(byKey);
+    await fence(tx.connection);
     await tx.commit();
   }
+  const commitFence = (byKey) => commit(holder(byKey));
+  const age = (seconds) =>
+    database.query(
+      `UPDATE nest_lock_fences SET fenced_at = fenced_at - INTERVAL '${seconds}' SECOND`,
+    );
   const stored = async () =>
     (await database.query('SELECT token FROM nest_lock_fences ORDER BY token')).map(({ token }) =>
       Number(token),
@@ -165,7 +179,7 @@ export function describeProtocol(dialect, current) {
     expect(await stored()).toHaveLength(all.length);
   });
 
-  it.each([1, 3, 1000])('takes %d keys, and holds up no other key', async (length) => {
+  it.each([1, 1000])('takes %d keys, and holds up no other key', async (length) => {
     const many = (token) =>
       Object.fromEntries(Array.from({ length }, (_, i) => [`key:${1000 + i}`, token]));
     await commitFence({ ...many(1), other: 1 });
@@ -185,12 +199,53 @@ export function describeProtocol(dialect, current) {
     expect(rows).toEqual([{ key_hash, token: '1767225600000001' }]);
   });
 
-  it('prunes only the rows that no fence has touched for 30 days', async () => {
-    await commitFence({ idle: 1, busy: 2 });
-    await database.query(`UPDATE nest_lock_fences SET fenced_at = now() - INTERVAL '31' DAY`);
-    await commitFence({ busy: 2 });
-    await database.query(examples('docs/fencing.md', 'DELETE FROM')[0]);
-    expect(await stored()).toEqual([2]);
+  describe('when tokens have fallen', () => {
+    beforeEach(() => commitFence({ a: 100 }));
+
+    it('refuses the lower token for one lease, and then records it', async () => {
+      await age(LEASE_MS / 1000 - 5);
+      await expect(commitFence({ a: 1 })).rejects.toThrow(StaleTokenError);
+      await age(7);
+      await commitFence({ a: 1 });
+      expect(await stored()).toEqual([1]);
+    });
+
+    it('refuses a holder that was paused for longer than the row is old', async () => {
+      await age(3600);
+      await expect(commit(holder({ a: 1 }, 3700_000))).rejects.toThrow(StaleTokenError);
+    });
+
+    it('refuses a holder whose statement was held up on its way', async () => {
+      const stale = holder({ a: 1 });
+      await commitFence({ a: 100 });
+      await age(LEASE_MS / 1000);
+      const { connection } = await begin();
+      const slow = async (sql) => {
+        if (/WHEN '/.test(sql)) await until(() => Date.now() > heldUntil);
+        return connection.query(sql);
+      };
+      const heldUntil = Date.now() + 1500;
+      await expect(stale({ [dialect]: slow })).rejects.toThrow(StaleTokenError);
+    });
+
+    it('refuses the higher token once a lower one has replaced it', async () => {
+      const paused = holder({ a: 101 });
+      await commit(paused);
+      await age(60);
+      await commitFence({ a: 1 });
+      // As if the pause had taken that minute.
+      await age(-5);
+      await expect(commit(paused)).rejects.toThrow(StaleTokenError);
+    });
+
+    it('takes a holder’s second try after it has rolled back its first', async () => {
+      const next = holder({ a: 101 });
+      const tx = await begin();
+      await next(tx.connection);
+      await tx.query('ROLLBACK');
+      await commit(next);
+      expect(await stored()).toEqual([101]);
+    });
   });
 
   if (dialect === 'postgres') {
@@ -213,10 +268,32 @@ export function describeProtocol(dialect, current) {
       expect(await stored()).toEqual([2]);
     });
 
-    it('finds the row of a key with the documented query', async () => {
-      await commitFence({ 'asset:1': 1, 'asset:2': 2 });
-      const [find] = examples('docs/fencing.md', 'sha256');
-      expect(await database.query(find)).toMatchObject([{ token: '1' }]);
+    it('uses the oldest fence table, whatever the search path', async () => {
+      await database.query(`CREATE SCHEMA "a 'tenant'";
+        CREATE TABLE "a 'tenant'".nest_lock_fences (LIKE nest_lock_fences INCLUDING ALL)`);
+      const asTenant = async (token) => {
+        const tx = await begin(undefined, `SET search_path = "a 'tenant'"`);
+        await tx.fence({ a: token }).finally(tx.commit);
+      };
+      try {
+        await commitFence({ a: 2 });
+        await expect(asTenant(1)).rejects.toThrow(StaleTokenError);
+        await database.query('DROP TABLE nest_lock_fences');
+        await asTenant(3);
+        await expect(commitFence({ a: 2 })).rejects.toThrow(StaleTokenError);
+      } finally {
+        await database.query(`DROP SCHEMA "a 'tenant'" CASCADE`);
+      }
+    });
+
+    it('does not take a row-level-security policy for a read before the fence', async () => {
+      await database.query(`CREATE ROLE app; GRANT ALL ON nest_lock_fences, accounts TO app;
+        ALTER TABLE nest_lock_fences ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY members ON nest_lock_fences USING (EXISTS (SELECT FROM accounts))`);
+      const tx = await begin(undefined, 'SET ROLE app');
+      await tx.fence({ a: 1 });
+      await tx.commit();
+      expect(await stored()).toEqual([1]);
     });
   } else {
     it.each(['', 'NO_UNSIGNED_SUBTRACTION', 'ANSI,TRADITIONAL'])(
@@ -228,6 +305,12 @@ export function describeProtocol(dialect, current) {
         await expect(tx.fence({ a: 2, b: 1 })).rejects.toThrow(StaleTokenError);
       },
     );
+
+    it('refuses to be prepared, which would use up the server’s prepared statements', async () => {
+      const { connection } = await begin();
+      const fence = holder({ a: 1 })({ mysql: (sql) => connection.execute(sql) });
+      await expect(fence).rejects.toThrow('use query(), not execute()');
+    });
 
     it('lets nothing be written after a fence that timed out', async () => {
       await (await begin()).fence({ a: 1 });

@@ -1,47 +1,70 @@
 import type { FenceTransaction } from '../../core/lock.js';
 import type { Hold } from '../../core/scope/hold.js';
 import { hashOf } from '../table.js';
+import { fenceMongodb, isMongoSession } from './mongodb.js';
 import { fenceMysql } from './mysql.js';
 import { fencePostgres } from './postgres.js';
-import { adapt, type RunSql } from './transaction.js';
+import type { FenceRow } from './refusals.js';
+import { adapt, requireAnswers, type RunSql } from './transaction.js';
 
 const FENCES = { postgres: fencePostgres, mysql: fenceMysql };
 
-/** Root holds whose token has been recorded in a transaction. */
-const fenced = new WeakSet<Hold>();
+/** MySQL keeps a row's time in whole seconds. */
+const ROUNDING_MS = 1000;
+
+/** For each root hold that has fenced, when it first did, in epoch milliseconds. */
+const firstFences = new WeakMap<Hold, number>();
 
 export interface ExplicitFence {
   readonly keyPrefix: string;
   /** Exclusive, distinct, and in key order. */
   readonly holds: readonly Hold[];
+  /** For `fakeLocks`: a unit test's `tx` may be a stub that runs nothing. */
+  readonly allowsStubs?: boolean;
   /** Resolves `true` if `run` leads to a connection that is fenced automatically, and now has the holds. */
   adopt(run: RunSql): Promise<boolean>;
 }
 
-/** `locks.fence(tx)`, for connections that the module can't reach. */
+/**
+ * `locks.fence(tx)`, for connections that the module can't reach. It records each hold's token in its
+ * key's row, unless a later holder has been there. The rows stay locked until the transaction ends,
+ * so holders' transactions run one at a time.
+ */
 export async function fenceByHand(tx: FenceTransaction, fence: ExplicitFence): Promise<void> {
-  const { keyPrefix, holds } = fence;
-  if (await fence.adopt(adapt(tx).run)) return;
-  const tokens = holds.map(({ key, token }) => ({ key, storeKey: keyPrefix + key, token }));
-  const isRepeat = holds.some(({ root }) => fenced.has(root));
-  await recordTokens(tx, tokens, isRepeat);
-  for (const { root } of holds) fenced.add(root);
+  const holds = withoutEnclosingJobs(fence.holds);
+  const rows = holds.map((hold) => rowOf(hold, fence.keyPrefix));
+  const now = Date.now();
+  if (isMongoSession(tx)) {
+    await fenceMongodb(tx, rows);
+  } else {
+    const transaction = adapt(tx);
+    if (await fence.adopt(transaction.run)) return;
+    const checked = fence.allowsStubs ? transaction : requireAnswers(transaction);
+    await FENCES[transaction.dialect](checked, rows);
+  }
+  for (const { root } of holds) if (!firstFences.has(root)) firstFences.set(root, now);
 }
 
 /**
- * Records each token in its key's row of the fence table, unless the row has a higher one. The rows
- * stay locked until the transaction ends, so holders' transactions run one at a time and in token
- * order. `tokens` is not empty, and is in key order so that two fences cannot deadlock.
- * `isRepeat` says that this holder has fenced before, perhaps in a transaction that is still open.
+ * Under a lock that a job has taken, that lock protects the data. Fencing the job's key as well
+ * would make all of the job's transactions take turns.
  */
-export async function recordTokens(
-  tx: FenceTransaction,
-  tokens: readonly { key: string; storeKey: string; token: number }[],
-  isRepeat = false,
-): Promise<void> {
-  const transaction = adapt(tx);
-  const rows = tokens.map(({ key, storeKey, token }) => {
-    return { key, token, hash: hashOf(storeKey) };
-  });
-  await FENCES[transaction.dialect](transaction, rows, isRepeat);
+function withoutEnclosingJobs(holds: readonly Hold[]): Hold[] {
+  const isJob = ({ call }: Hold): boolean => 'isJob' in call.settings && !!call.settings.isJob;
+  const encloses = (job: Hold, other: Hold): boolean => other.call.startedAt > job.call.startedAt;
+  return holds.filter((hold) => !isJob(hold) || !holds.some((other) => encloses(hold, other)));
+}
+
+function rowOf({ key, token, root }: Hold, keyPrefix: string): FenceRow {
+  const { startedAt, settings } = root.call;
+  // One clock stands still while the machine is suspended, and the other can be set back.
+  const askedAt = startedAt + Math.min(performance.timeOrigin, Date.now() - performance.now());
+  const firstFence = firstFences.get(root);
+  return {
+    key,
+    token,
+    hash: hashOf(keyPrefix + key),
+    higherSince: askedAt - settings.leaseMs - ROUNDING_MS,
+    lowerSince: firstFence && firstFence + ROUNDING_MS,
+  };
 }

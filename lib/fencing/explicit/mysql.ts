@@ -2,6 +2,8 @@ import {
   cannotPrepare,
   diagnose,
   type FenceRow,
+  isOvertaken,
+  isRepeat,
   lateFence,
   noTable,
   noTransaction,
@@ -19,22 +21,27 @@ const NO_SUCH_SAVEPOINT = '1305';
 const OUT_OF_RANGE = '1690';
 
 /**
+ * No two fences have the same text, so a client that keeps what it prepares would use up the server's
+ * prepared statements. MySQL refuses to prepare a savepoint. MariaDB, which alone reads this
+ * comment, refuses to prepare this.
+ */
+const UNPREPARABLE = `/*M! EXECUTE IMMEDIATE 'DO 0' */`;
+
+/**
  * A refusal is a statement that fails: by an overflow for a stale token, and by a subquery of two
  * rows for a late fence. Unlike a constraint, these fail in every `sql_mode`.
  */
-export async function fenceMysql(
-  tx: Transaction,
-  rows: readonly FenceRow[],
-  isRepeat: boolean,
-): Promise<void> {
+export async function fenceMysql(tx: Transaction, rows: readonly FenceRow[]): Promise<void> {
   const { run } = tx;
   await requireTransaction(run);
   const values = rows.map(({ hash, token }) => `('${hash}', ${token}, UTC_TIMESTAMP())`).join(', ');
   const upsert = `INSERT INTO ${TABLE} (key_hash, token, fenced_at) VALUES ${values}
 ON DUPLICATE KEY UPDATE`;
   try {
+    await run('SET @nest_lock_now = UTC_TIMESTAMP(6)');
+    const isStale = isOvertaken(rows, TABLE, (age) => `@nest_lock_now - INTERVAL ${age} SECOND`);
     // This locks the rows and leaves them unchanged, so the snapshot still shows its own versions.
-    await run(`${upsert} token = IF(token <= VALUES(token), token, ~0 + token)`);
+    await run(`${upsert} token = IF(${isStale}, ~0 + token, token)`);
     await run(checkSnapshot(rows));
     await run(
       `${upsert} token = VALUES(token), fenced_at = VALUES(fenced_at), fences = fences + 1`,
@@ -44,7 +51,7 @@ ON DUPLICATE KEY UPDATE`;
     const { code } = diagnose(error);
     if (code === OUT_OF_RANGE) throw staleToken(rows, error);
     if (code === SEVERAL_ROWS) throw lateFence(error);
-    if (code === LOCK_WAIT_TIMEOUT && isRepeat) throw ownTransactionOpen(error);
+    if (code === LOCK_WAIT_TIMEOUT && isRepeat(rows)) throw ownTransactionOpen(error);
     if (code === NO_SUCH_TABLE) throw noTable('mysql', error);
     throw error;
   }
@@ -67,7 +74,9 @@ WHERE NOT (${sum}) <=> (${sum} FOR UPDATE)) AS fenced`;
 async function requireTransaction(run: RunSql): Promise<void> {
   try {
     await run('SAVEPOINT nest_lock_fence');
-    await run('RELEASE SAVEPOINT nest_lock_fence');
+    const answer = await run('RELEASE SAVEPOINT nest_lock_fence');
+    // Prisma answers with a count, and closes what it prepares.
+    if (typeof answer !== 'number') await run(UNPREPARABLE);
   } catch (error) {
     const { code } = diagnose(error);
     if (code === NO_SUCH_SAVEPOINT) throw noTransaction(error);

@@ -34,27 +34,44 @@ const TYPEORM_DIALECTS: Partial<Record<string, FenceDialect>> = {
 };
 
 export function adapt(tx: FenceTransaction): Transaction {
-  const members: Members = tx ?? {};
+  const members = (tx ?? {}) as Members;
   const named = (['postgres', 'mysql'] as const).find((name) => members[name]);
   const dialect = named ?? dialectOf(members);
   const method = members[named ?? 'query'];
   if (!dialect || typeof method !== 'function') {
     throw new LockConfigError(
-      'fence(tx) takes an open transaction on PostgreSQL, MySQL or MariaDB, not a pool or a ' +
-        'DataSource: a pg client, a mysql2/promise connection, or the manager that TypeORM passes ' +
-        'to transaction(). With another library, pass { postgres: (sql) => … } or ' +
-        '{ mysql: (sql) => … }, with a function that runs sql in the transaction.',
+      'fence(tx) takes an open transaction, not a pool or a DataSource: a pg client, a ' +
+        'mysql2/promise connection, the manager that TypeORM passes to transaction(), or a MongoDB ' +
+        'session. With another library, pass { postgres: (sql) => … } or { mysql: (sql) => … }, ' +
+        'with a function that runs sql in the transaction.',
     );
   }
   const run: RunSql = (sql) => {
     const result = method.call(tx, sql);
-    // A statement that was only built, or that nobody waits for, would fence nothing.
-    if (typeof result?.then === 'function') return result;
-    throw new LockConfigError(
-      'The function given to fence() must run the statement and return its promise.',
-    );
+    if (typeof result?.then !== 'function') throw notRun();
+    return result;
   };
   return { dialect, run, savepoints: savepointsOf(members) };
+}
+
+/**
+ * An async function gives a promise even if it has only built its statement, or has not waited for
+ * it. Only the database's answer shows that the statement ran.
+ */
+export function requireAnswers(tx: Transaction): Transaction {
+  const run: RunSql = async (sql) => {
+    const answer = (await tx.run(sql)) as { execute?: unknown } | null | undefined;
+    if (answer === undefined || typeof answer?.execute === 'function') throw notRun();
+    return answer;
+  };
+  return { ...tx, run };
+}
+
+function notRun(): LockConfigError {
+  return new LockConfigError(
+    'The function given to fence() must run the statement and return its promise, which resolves ' +
+      "with the database's answer: (sql) => tx.execute(sql), with no braces around the body.",
+  );
 }
 
 /** If TypeORM misses one of these, it puts the connection back in its pool without a rollback. */
