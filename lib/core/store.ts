@@ -5,7 +5,7 @@ import type { LockMode } from './options/lock-mode.js';
 export interface LockStore {
   /** The same for two store objects that keep the same locks. It is shown, so it has no password. */
   readonly id?: string;
-  /** Called once for each app. It returns at once, and opens nothing before the first request. */
+  /** Gives an app its connection. It returns at once, and opens nothing before the first request. */
   connect(context: StoreContext): StoreConnection;
 }
 
@@ -19,8 +19,6 @@ export interface StoreContext {
   readonly logger: LockLogger;
   /** A hint that the app can get the key now. It may be wrong, or never come: waiters also poll. */
   wake(key: string): void;
-  /** A release granted the key to a refused claim of this app. See `directGrantMs`. */
-  granted(key: string, owner: string, token: number): void;
   /** The store is back, or is another server now, and may have forgotten anything. */
   reconnected(): void;
 }
@@ -64,6 +62,11 @@ export interface StoreConnection {
    * the token that it has. Otherwise it changes nothing, and resolves `null`.
    */
   transfer?(key: string, from: string, to: Claim): Promise<number | null>;
+  /**
+   * For a store that can lose its data. Puts a forgotten grant back, with its token, and resolves
+   * `true`, but only if nobody can have had the key meanwhile. A grant that is there is renewed.
+   */
+  reinstate?(key: string, grant: ForgottenGrant): Promise<boolean>;
   /** `waiting` counts only the calls of other apps. */
   inspect?(key: string): Promise<LockInfo | null>;
   /** For a store that can say this at less cost than `inspect`. */
@@ -84,6 +87,13 @@ export interface Claim {
   readonly label: string;
 }
 
+/** A grant that its app still counts on. `leaseMs` is how much longer it should last. */
+export interface ForgottenGrant extends Claim {
+  readonly token: number;
+  /** How long ago the app sent the last request that the store confirmed the grant to. */
+  readonly unconfirmedMs: number;
+}
+
 export interface AcquireRequest {
   readonly key: string;
   /** In order of arrival. They can all hold the key together. */
@@ -94,12 +104,6 @@ export interface AcquireRequest {
   readonly waiting: number;
   /** The app asks again within this long, so a place that is much older belongs to a dead app. */
   readonly pollMs: number;
-  /**
-   * If this is set and the claim is refused, the store may keep the claim with the app's place. A
-   * release may then grant it, with its spare tokens, for this long, and call `granted`. That ends
-   * the place. The app's next request or `leave` withdraws the claim.
-   */
-  readonly directGrantMs?: number;
 }
 
 /** How much later than `pollMs` an app may ask again, and still have its place. */

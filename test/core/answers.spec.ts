@@ -228,23 +228,12 @@ describe('runOnce', () => {
   });
 });
 
-test('a crowd that times out together shares an error, and other keys keep their own', async () => {
+test('each call that times out has an error of its own, and other errors keep their stacks', async () => {
   const { locks, rival } = appAndRival();
-  await Promise.all(['a', 'b'].map((key) => rival.acquire(key)));
-  const fail = (key) => locks.acquire(key).catch((error) => error);
-  const errors = await outcomeAfter(2001, Promise.all([times(500, () => fail('a')), fail('b')]));
-  expect(new Set(errors[0]).size).toBeLessThan(100);
-  expect([new Set(errors[0].map(({ key }) => key)), errors[1].key]).toEqual([new Set(['a']), 'b']);
-});
-
-test('of a crowd on many keys only the first errors have a stack, and later ones have one again', async () => {
-  const { locks, rival } = appAndRival();
-  await times(100, (i) => rival.acquire(`k${i}`));
-  const fail = (i) => locks.acquire(`k${i}`).catch((error) => error);
-  const crowd = await outcomeAfter(2001, times(100, fail));
-  const later = await outcomeAfter(2001, fail(0));
-  const hasStack = ({ stack }) => stack.includes('\n    at ');
-  expect(crowd.filter(hasStack).length).toBeLessThan(70);
-  expect([crowd.some(hasStack), hasStack(later)]).toEqual([true, true]);
-  expect(crowd[99]).toMatchObject({ code: 'LOCK_TIMEOUT', key: 'k99' });
+  await rival.acquire('k');
+  const fail = () => locks.acquire('k').catch((error) => error);
+  const errors = await outcomeAfter(2001, times(100, fail));
+  expect(new Set(errors).size).toBe(100);
+  expect(errors[99]).toMatchObject({ code: 'LOCK_TIMEOUT', key: 'k' });
+  expect(new Error('later').stack).toContain('answers.spec');
 });

@@ -1,9 +1,8 @@
 import { describe, expect, jest, test } from '@jest/globals';
-import { MemoryLockStore } from 'nestjs-distributed-lock/core';
 import { Room, times } from '../contract/suite/helpers.js';
 import { gate } from '../support/wait.mjs';
 import { advance, appAndRival, block, never, outcomeAfter, sleep } from './engine.js';
-import { intercept, newLocker, useVirtualTime } from './engine.js';
+import { useVirtualTime } from './engine.js';
 
 useVirtualTime();
 
@@ -31,130 +30,15 @@ describe('awaitRelease: false', () => {
   });
 });
 
-describe('a direct grant', () => {
-  const showQuick = (locks) => locks.withLock('earlier', () => {});
-
-  async function waiting(interception = {}, work: any = (lock) => lock.token, defaults = {}) {
-    const rig = appAndRival({ defaults }, interception);
-    await showQuick(rig.locks);
-    const held = await rig.rival.acquire('k');
-    const call = rig.locks.withLock('k', work).catch((error) => error);
-    await advance(100);
-    rig.store.calls.length = 0;
-    return { ...rig, held, call };
-  }
-  const deaf = { context: { granted() {} } };
-
-  test('starts the work with no further acquire, and is renewed to a full lease', async () => {
-    const { held, store, rival } = await waiting({}, never);
-    await held.release();
-    await advance(0);
-    expect(store.calls.map(([name]) => name)).toEqual(['renew']);
-    expect((await rival.inspect('k'))!.ttlMs).toBeGreaterThan(19_000);
-  });
-
-  test.each<[string, any]>([
-    ['is new', () => {}],
-    ['was slow once', (locks) => times(2, (i) => locks.withLock('earlier', () => sleep(300 * i)))],
-  ])('does not go to a caller that %s, which has its whole lease at once', async (_, history) => {
-    const { locks, rival, store } = appAndRival();
-    store.overrides.renew = (send) => sleep(1).then(send);
-    await outcomeAfter(400, Promise.resolve(history(locks)));
-    const held = await rival.acquire('k');
-    const call = locks.withLock('k', (lock) => (block(5000), lock.isHeld));
-    await advance(100);
-    await held.release();
-    expect(await call).toBe(true);
-  });
-
-  test('is not passed back and forth by apps that all hear of it too late', async () => {
-    const memory = new MemoryLockStore();
-    const slowly = (send) =>
-      sleep(200)
-        .then(send)
-        .then((answer) => sleep(200).then(() => answer));
-    const calls = await times(4, async () => {
-      const granted = (...grant) => void sleep(450).then(() => store.context.granted(...grant));
-      const store = intercept(memory, { context: { granted } });
-      const { locker } = newLocker(store);
-      await showQuick(locker);
-      Object.assign(store.overrides, { acquire: slowly, release: slowly });
-      return () => locker.withLock('k', () => 'ran', { waitMs: 10_000 });
-    });
-    const all = Promise.all(calls.map((call) => call()));
-    expect(await outcomeAfter(6000, all)).toEqual(['ran', 'ran', 'ran', 'ran']);
-  });
-
-  test('is timed from the claim, so its holder is told before a rival gets in', async () => {
-    let signal;
-    const { held, store, rival } = await waiting({}, (lock) => ((signal = lock.signal), never()));
-    store.overrides.renew = never;
-    await held.release();
-    await advance(850);
-    expect([signal.aborted, await rival.isLocked('k')]).toEqual([true, true]);
-  });
-
-  test('costs a second if its app is dead', async () => {
-    const { held, store, rival } = await waiting(deaf);
-    store.overrides.acquire = never;
-    await held.release();
-    expect(
-      await outcomeAfter(
-        1010,
-        rival.withLock('k', () => 'in'),
-      ),
-    ).toBe('in');
-  });
-
-  test('whose message is lost is found by the next poll', async () => {
-    const { held, call, store } = await waiting(deaf);
-    await held.release();
-    expect(await outcomeAfter(101, call)).toBeGreaterThan(held.token);
-    expect(store.count('acquire')).toBe(1);
-  });
-
-  test('that nobody waits for any more is given back', async () => {
-    const { locks, rival } = appAndRival();
-    await showQuick(locks);
-    const [held, controller] = [await rival.acquire('k'), new AbortController()];
-    const call = locks.acquire('k', { signal: controller.signal }).catch(() => {});
-    await advance(0);
-    void held.release();
-    controller.abort();
-    await outcomeAfter(0, call);
-    expect(await rival.isLocked('k')).toBe(false);
-  });
-
-  test("is kept when its claim's own reply is lost", async () => {
-    const { locks, rival, store } = appAndRival();
-    await showQuick(locks);
-    const held = await rival.acquire('k');
-    store.overrides.acquire = (send) =>
-      send().then(() => sleep(50).then(() => Promise.reject('cut')));
-    const call = locks.acquire('k');
-    await held.release();
-    const lock = await outcomeAfter(100, call);
-    expect([lock.isHeld, await rival.tryAcquire('k')]).toEqual([true, null]);
-  });
-
-  test('outlasts work that blocks the event loop before the renewal is read', async () => {
-    const { held, call, store } = await waiting({}, () => (block(1500), 'done'));
-    store.overrides.renew = (send) => send().then((found) => sleep(1).then(() => found));
-    await held.release();
-    expect(await outcomeAfter(2100, call)).toBe('done');
-  });
-
-  test.each([true, false])(
-    'is lost if that renewal never came (awaitRelease %s)',
-    async (awaitRelease) => {
-      const { held, call, store } = await waiting({}, () => (block(1500), 'done'), {
-        awaitRelease,
-      });
-      store.overrides.renew = never;
-      await held.release();
-      expect(await outcomeAfter(2100, call)).toMatchObject({ code: 'LOCK_LOST', result: 'done' });
-    },
-  );
+test('a waiter whose work blocks the event loop from its first line has its whole lease', async () => {
+  const { locks, rival, store } = appAndRival();
+  store.overrides.renew = never;
+  await locks.withLock('k', () => {});
+  const held = await rival.acquire('k');
+  const call = locks.withLock('k', (lock) => (block(1300), lock.isHeld), { leaseMs: 60_000 });
+  await advance(100);
+  await held.release();
+  expect(await call).toBe(true);
 });
 
 test('permits pass within an app, keep to the limit, and let another app in on time', async () => {

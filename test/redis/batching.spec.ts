@@ -100,16 +100,10 @@ test('behind one endpoint over shards, a script has one lock, as its first key',
   ]);
 });
 
-test('a renewal is sent before later promise continuations, which may block the event loop', async () => {
-  const [app, mine] = [redis.connect(), claim({ leaseMs: 30_000 })];
+test('a renewal can name another caller', async () => {
+  const [app, mine] = [redis.connect(), claim()];
   await app.ask('k', mine);
-  // With a request unanswered, an app puts its next batch off.
-  const unanswered = app.store.isLocked('other');
-  await new Promise((resolve) => process.nextTick(resolve));
-  const renewal = app.store.renew('k', mine.owner, 90_000, { token: 7, since: 8, label: 'next' });
-  await Promise.resolve();
-  expect(redis.ttlWhileBlocked('lock:k')).toBeGreaterThan(30_000);
-  await Promise.all([unanswered, renewal]);
+  await app.store.renew('k', mine.owner, 90_000, { token: 7, since: 8, label: 'next' });
   expect(await redis.client.hget('lock:k', `nest:holder:${mine.owner}`)).toBe('7 8 next');
 });
 

@@ -63,10 +63,10 @@ test.each([
 );
 
 test.each([
-  ['is followed by a break if it began in an earlier period', 1, 0],
+  ['is followed by a break if it began in an earlier period', 1, 2],
   ['is passed straight on if it did not', 9_000_000_000_000, 1],
-])('a hold %s', async (_, since, directGrants) => {
-  const [holder, waiter, key] = [await connectStore(), await connectStore(), `break-${since}`];
+])('a hold %s', async (_, since, scriptCalls) => {
+  const [holder, key] = [await connectStore(), `break-${since}`];
   const { client } = cluster.primary(`lock:${key}`);
   const hold = async () => {
     const mine = claim();
@@ -78,14 +78,7 @@ test.each([
   const calls = await commandCount({ client }, 'evalsha');
   await Promise.all([release(), holder.ask(key, next, { waiting: 1 })]);
   // After a head start the store asks a second time.
-  expect((await commandCount({ client }, 'evalsha')) - calls).toBe(2 - directGrants);
-  await holder.store.release(key, next.owner);
-  await client.del(`lock:__nest:queue:{lock:${key}}`);
-
-  const releaseAgain = await hold();
-  await waiter.ask(key, claim(), { waiting: 1, directGrantMs: 30_000 });
-  await releaseAgain();
-  expect(await client.exists(`lock:${key}`)).toBe(directGrants);
+  expect((await commandCount({ client }, 'evalsha')) - calls).toBe(scriptCalls);
 });
 
 test('a release that gets TRYAGAIN is no loss, though its app asks for the key again', async () => {

@@ -1,4 +1,3 @@
-import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll } from '@jest/globals';
 import { EXCLUSIVE } from '../../lib/core/options/lock-mode.js';
@@ -16,14 +15,13 @@ export function claim(fields = {}) {
 
 /** An app without an engine: it never polls, and records what the store tells it. */
 export function connect(options, context = {}) {
-  const app: any = { id: randomUUID(), wakes: [], grants: [], warnings: [] };
+  const app: any = { id: randomUUID(), wakes: [], warnings: [] };
   app.store = new RedisLockStore({ replicas: 0, ...options }).connect({
     appId: app.id,
     keyPrefix: 'lock:',
     commandTimeoutMs: 5000,
     logger: { warn: (text) => app.warnings.push(text), error: (text) => app.warnings.push(text) },
     wake: (key) => app.wakes.push(key),
-    granted: (key, owner, token) => app.grants.push({ key, owner, token }),
     reconnected() {},
     ...context,
   });
@@ -78,12 +76,6 @@ export function useRedis(serverOptions?) {
     await until(() => seen.some(([name]) => name === 'echo'));
     monitor.disconnect();
     return seen.filter(([name]) => name === 'evalsha');
-  };
-  /** A key's TTL, read by another process while this one's event loop stands still. */
-  fixture.ttlWhileBlocked = (key) => {
-    const program = `const socket = net.connect(${fixture.server.port}, '127.0.0.1');
-      socket.once('data', (reply) => console.log(\`\${reply}\`.slice(1))).end('PTTL ${key}\\r\\n');`;
-    return Number(execFileSync(process.execPath, ['-e', program]));
   };
   return fixture;
 }

@@ -103,50 +103,16 @@ describe('a wake-up', () => {
   });
 });
 
-describe('a direct grant', () => {
-  const direct = { directGrantMs: 30_000, spareTokens: 5 };
-
-  test('gives the key to the first claim, for as long as it asked, and ends its place', async () => {
-    const held = await holder();
-    const [first, second] = [await waiter({ label: 'a b' }, direct), await waiter({}, direct)];
-    expect(await redis.client.hget(QUEUE, second.id)).toMatch(
-      new RegExp(`^2 \\d{13} write:1 1 1 1 1 \\S+ \\d{13} 5 ${second.owner} test$`),
-    );
+describe('a release', () => {
+  test('only wakes a place that carries a claim, as those of 6ad0504 do', async () => {
+    const [held, app] = [await holder(), await waiter()];
+    const place = await redis.client.hget(QUEUE, app.id);
+    await redis.client.hset(QUEUE, app.id, `${place} ${Date.now() + 60_000} 0 ${app.owner} a b`);
     await held.release();
-
-    expect(await wakeUps(first, second)).toEqual([0, 0]);
-    const { holders, ttlMs } = await held.store.inspect('k');
-    const [{ token }] = holders;
-    expect(holders).toMatchObject([{ owner: first.owner, label: 'a b' }]);
-    expect([first.grants, second.grants]).toEqual([[{ key: 'k', owner: first.owner, token }], []]);
-    expect(token).toBeGreaterThan(held.token);
-    expect(await redis.client.get('lock:__nest:token')).toBe(String(token + 5));
-    expect(ttlMs).toBeLessThanOrEqual(30_000);
-    expect(await redis.client.hkeys(QUEUE)).toEqual([second.id]);
+    expect([await wakeUps(app), await held.store.isLocked('k')]).toEqual([[1], false]);
   });
 
-  test('is named to a repeat of its claim, which is not granted again', async () => {
-    const [held, app] = [await holder(), await waiter({}, direct)];
-    await held.release();
-    const { granted, refusal } = await app.poll();
-    await until(() => app.grants.length);
-    expect(granted).toBe(0);
-    expect(refusal.holder).toMatchObject({ owner: app.owner, token: app.grants[0].token });
-    await app.store.release('k', app.owner);
-    expect(await app.store.isLocked('k')).toBe(false);
-  });
-
-  test.each([
-    ['a later request has withdrawn', (app) => app.poll({ directGrantMs: undefined })],
-    ['is too old', (app) => app.poll({ directGrantMs: 500 })],
-  ])('is not made to a claim that %s', async (_, change) => {
-    const [held, app] = [await holder(), await waiter({}, direct)];
-    await change(app);
-    await held.release();
-    expect([await wakeUps(app), app.grants]).toEqual([[1], []]);
-  });
-
-  test("is made though the ACL denies Redisson's channel, with one warning", async () => {
+  test("wakes an app though the ACL denies Redisson's channel, with one warning", async () => {
     await redis.client.acl(
       'SETUSER',
       'ours',
@@ -158,22 +124,13 @@ describe('a direct grant', () => {
       '+@all',
     );
     const login = { redis: { ...redis.server.redis, username: 'ours', password: 'x' } };
-    const [held, app] = [await holder(), await waiter({}, direct, login)];
+    const [held, app] = [await holder(), await waiter({}, {}, login)];
     await app.store.check();
     await app.store.check();
     await app.poll();
     await held.release();
-    await until(() => app.grants.length);
+    expect(await wakeUps(app)).toEqual([1]);
     expect(app.warnings).toEqual([expect.stringMatching(/^Redisson's waiters/)]);
-  });
-
-  test('does not take the key from under a waiter of Redisson', async () => {
-    const [held, app] = [await holder(), await waiter({}, direct)];
-    const redisson = redis.client.duplicate();
-    await redisson.subscribe('redisson_lock__channel:{lock:k}');
-    await held.release();
-    redisson.disconnect();
-    expect([await wakeUps(app), app.grants]).toEqual([[1], []]);
   });
 });
 

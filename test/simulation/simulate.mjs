@@ -53,7 +53,7 @@ function figuresOf({ calls, faults, grants }, excused) {
     lost: count((call) => call.loss),
     're-entered': count((call) => call.hasRun && call.reentered.size > 0),
     resumed: count((call) => call.hasRun && call.ticket),
-    'direct grants': allGrants.filter((grant) => grant.kind === 'direct').length,
+    'put back': allGrants.filter((grant) => grant.wasPutBack).length,
     'removed grants': allGrants.filter((grant) => grant.removedAt < Infinity).length,
     'excused clashes': excused,
   };

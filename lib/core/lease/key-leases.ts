@@ -68,7 +68,11 @@ export class KeyLeases {
    * Only the first attempt can tell that the grant was gone, since a repeat may find its own work.
    * So if that one fails, `conclude` gets `undefined`, and the repeats go on without it.
    */
-  release<T>(owner: string, retryUntil: number, conclude: (found?: boolean) => T): Promise<T> {
+  release<T>(
+    owner: string,
+    retryUntil: number,
+    conclude: (found?: boolean) => T | Promise<T>,
+  ): Promise<T> {
     const send = (): Promise<boolean> => this.runtime.store.release(this.key, owner);
     this.releasing.push(owner);
     return callStore(send).then(

@@ -16,11 +16,14 @@ export class LeaseTerm {
   expiresAt = 0;
   /** The holder may count on the grant until then. */
   validUntil = 0;
+  /** The store is known to have had the grant at some time after this. */
+  confirmedAt = 0;
 
   constructor(private readonly trustMs: number) {}
 
   /** The store has confirmed a request for `ms` that left at `sentAt`. */
   confirm(sentAt: number, ms: number): void {
+    this.confirmedAt = Math.max(this.confirmedAt, sentAt);
     this.expiresAt = Math.max(this.expiresAt, sentAt + ms);
     this.validUntil = Math.max(this.validUntil, sentAt + dependableMs(ms, this.trustMs));
   }

@@ -5,7 +5,7 @@ import { quote } from '../options/keys.js';
 import { outsideCallers } from '../runtime/context.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { CallbackTask, Task } from '../runtime/scheduler.js';
-import { asStoreError, callStore } from '../runtime/store-calls.js';
+import { asStoreError } from '../runtime/store-calls.js';
 import type { StoreError } from '../store.js';
 import type { KeyLeases } from './key-leases.js';
 import { LeaseTerm } from './lease-term.js';
@@ -13,8 +13,6 @@ import { canPass, type PassAllowance } from './local-pass.js';
 
 /** If a caller that was passed the lease stays this long after the last pass, a renewal names it. */
 const RENAME_AFTER_MS = 20;
-/** Long enough for the event loop to read a reply that arrived while it was blocked. */
-export const READ_REPLY_MS = 2;
 
 export const KEY_REMOVED = 'its key was removed';
 
@@ -22,9 +20,8 @@ export const KEY_REMOVED = 'its key was removed';
 export interface Grant {
   readonly owner: string;
   readonly token: number;
-  /** The store granted `ms`, in answer to a request that left at `sentAt`. */
+  /** When the request for it left. */
   readonly sentAt: number;
-  readonly ms: number;
   readonly passes: PassAllowance | undefined;
 }
 
@@ -35,8 +32,6 @@ export interface LeaseHolder {
 }
 
 type State =
-  /** A direct grant, which is shorter than the lease until its first renewal is answered. */
-  | { name: 'provisional' }
   | { name: 'held' }
   | { name: 'lost'; error: LockLostError }
   /** Lost, and the key is left to expire, since the app closed while the work was running. */
@@ -57,7 +52,7 @@ export class Lease extends Task {
   /** Set if the store names another caller than the one that has the lease now. */
   renamedTo: LockHolder | undefined;
 
-  private state: State;
+  private state = HELD;
   private since = Date.now();
   private holdUntil = Infinity;
   private passes: PassAllowance | undefined;
@@ -75,21 +70,15 @@ export class Lease extends Task {
     this.owner = grant.owner;
     this.token = grant.token;
     this.passes = grant.passes;
-    this.state = grant.ms < settings.leaseMs ? { name: 'provisional' } : HELD;
     this.term = new LeaseTerm(runtime.trustMs);
-    this.term.confirm(grant.sentAt, grant.ms);
+    this.term.confirm(grant.sentAt, settings.leaseMs);
     runtime.activity.begin();
     this.scheduleExpiry();
     this.renewBy(this.term.nextRenewal(grant.sentAt, settings));
   }
 
   get isLive(): boolean {
-    return this.state === HELD || this.state.name === 'provisional';
-  }
-
-  /** Work that blocks the event loop from its first line keeps the first renewal from being read. */
-  get isOverdueUnconfirmed(): boolean {
-    return this.state.name === 'provisional' && performance.now() >= this.term.validUntil;
+    return this.state === HELD;
   }
 
   get loss(): LockLostError | undefined {
@@ -109,9 +98,6 @@ export class Lease extends Task {
 
   /** The expiry is due. */
   run(now: number): void {
-    if (this.isOverdueUnconfirmed && this.dueAt === this.term.validUntil) {
-      return this.runtime.expiries.schedule(this, now + READ_REPLY_MS);
-    }
     this.verify(now);
   }
 
@@ -121,15 +107,10 @@ export class Lease extends Task {
     else if (now >= this.term.validUntil) this.lose('its lease ran out', this.renewalFailure);
   }
 
-  /** The same, but leaves a provisional lease the moment in which its renewal can be read. */
-  verifyUnlessUnconfirmed(): void {
-    if (this.state === HELD) this.verify(performance.now());
-  }
-
   /** Never rejects: a failure is tried again, until the lease runs out. */
   async renew(): Promise<void> {
-    this.verifyUnlessUnconfirmed();
     const now = performance.now();
+    this.verify(now);
     if (!this.isLive) return;
     const { leaseMs, renew } = this.settings;
     // Planned before the reply, so that one unanswered renewal does not hold up the next.
@@ -139,8 +120,7 @@ export class Lease extends Task {
     const failure = await this.prolong(Math.max(leftMs, renew ? leaseMs : 0));
     if (!failure) return;
     this.renewalFailure = failure;
-    const shortest = this.state === HELD ? leaseMs : leftMs;
-    this.renewBy(performance.now() + this.term.retryMs(shortest));
+    this.renewBy(performance.now() + this.term.retryMs(leaseMs));
   }
 
   /** The store may have lost the grant: passes it on no more, and asks at the next opportunity. */
@@ -193,14 +173,18 @@ export class Lease extends Task {
     }
     if (this.group.passOn(this)) return conclude();
 
-    const concluded = this.group.release(owner, retryUntil, (found) => {
+    const onAnswer = (wasKept?: boolean): T => {
       runtime.activity.end();
       // A release that failed, or came late enough to find the grant expired, says nothing of the work.
-      if (found !== false || performance.now() >= term.validUntil) return conclude();
+      if (wasKept !== false || performance.now() >= term.validUntil) return conclude();
       const loss = this.lossError(KEY_REMOVED);
       runtime.logger.warn(loss.message);
       return conclude(loss);
-    });
+    };
+    // If a missing grant can be put back, for the shortest time, nobody else has had the key.
+    const concluded = this.group.release(owner, retryUntil, (found) =>
+      found === false ? this.reinstate(1).then(onAnswer, () => onAnswer(false)) : onAnswer(found),
+    );
     this.end(ENDED);
     return concluded;
   }
@@ -231,18 +215,33 @@ export class Lease extends Task {
     this.runtime.activity.end();
   }
 
-  private prolong(ms: number): Promise<StoreError | undefined> {
+  private async prolong(ms: number): Promise<StoreError | undefined> {
     const sentAt = performance.now();
-    const { store } = this.runtime;
-    const answer = callStore(() => store.renew(this.group.key, this.owner, ms, this.renamedTo));
-    return answer.then((found) => this.onRenewal(found, sentAt, ms), asStoreError);
+    try {
+      let found = await this.runtime.store.renew(this.group.key, this.owner, ms, this.renamedTo);
+      if (!found && this.isLive) {
+        const leftMs = Math.ceil(this.term.expiresAt - performance.now());
+        found = await this.reinstate(Math.max(ms, leftMs));
+      }
+      return this.onRenewal(found, sentAt, ms);
+    } catch (cause) {
+      return asStoreError(cause);
+    }
+  }
+
+  /** Asks the store to put back the grant, in case it was lost in a restart or a failover. */
+  private async reinstate(leaseMs: number): Promise<boolean> {
+    const { owner, token } = this;
+    const { mode, label } = this.settings;
+    const unconfirmedMs = performance.now() - this.term.confirmedAt;
+    const grant = { owner, mode, leaseMs, label, token, unconfirmedMs };
+    return (await this.runtime.store.reinstate?.(this.group.key, grant)) ?? false;
   }
 
   private onRenewal(found: boolean, sentAt: number, ms: number): undefined {
-    this.verifyUnlessUnconfirmed();
+    this.verify(performance.now());
     if (!found) this.lose(KEY_REMOVED);
     if (!this.isLive) return;
-    if (ms >= this.settings.leaseMs) this.state = HELD;
     this.renewalFailure = undefined;
     this.term.confirm(sentAt, ms);
     this.scheduleExpiry();

@@ -8,7 +8,7 @@ const PROBES = 64;
 /** More than this wait for the next turn of the event loop. */
 const REQUESTS_AT_ONCE = 1024;
 
-/** A request that gives a grant back. Repeating it is harmless. */
+/** A request that gives or puts a grant back. Repeating it is harmless. */
 export interface Retry {
   send(): Promise<unknown>;
   /** By then the grant has expired anyway. */

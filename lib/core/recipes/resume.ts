@@ -2,40 +2,53 @@ import { LockLostError } from '../errors.js';
 import { dependableMs } from '../lease/lease-term.js';
 import type { Lease } from '../lease/lease.js';
 import { quote } from '../options/keys.js';
+import { mayPass } from '../runtime/store-calls.js';
 import type { Call } from '../scope/call.js';
 import { type Claim, StoreError } from '../store.js';
 import { unavailable } from '../waiting/wait-errors.js';
 import type { Ticket } from './ticket.js';
-import { releaseGrant, transfer } from './transfer.js';
+import { releaseGrant, REPEAT_AFTER_MS, transfer } from './transfer.js';
 
 /**
  * Moves a ticket's keys to a call, and resolves with the last one's lease. The first key decides
  * between two calls with one ticket: only its winner touches the others.
  */
 export async function redeem(call: Call, ticket: Ticket): Promise<Lease> {
-  const { runtime, settings } = call;
-  const { keys } = ticket;
-  runtime.queues.checkOpen(keys[0]!, call);
+  const { runtime } = call;
   runtime.activity.begin();
   try {
-    await runtime.restorations.finish(ticket);
-    const claim = runtime.owners.newClaim(settings);
-    const sentAt = performance.now();
-    // No lease stands for the new owner yet, so a local waiter would take it for a leftover.
-    runtime.owners.protect(claim.owner, Infinity);
-    const tokens = await transferKeys(call, ticket, claim, sentAt);
-    const leases = keys.map((key, i) => {
-      // A queue whose last lease is lost removes itself, so it is looked up again afterwards.
-      runtime.queues.queueFor(key).leases.loseConflicting(true);
-      const grant = { owner: claim.owner, token: tokens[i]!, sentAt, ms: claim.leaseMs };
-      return runtime.queues.queueFor(key).leases.add(settings, { ...grant, passes: undefined });
-    });
-    runtime.owners.unprotect(claim.owner);
-    for (const [i, hold] of call.holds.entries()) hold.take(leases[i]!);
-    return leases.at(-1)!;
+    for (;;) {
+      runtime.queues.checkOpen(ticket.keys[0]!, call);
+      try {
+        return await takeOver(call, ticket);
+      } catch (error) {
+        if (!mayPass(error) || performance.now() >= call.deadline) throw error;
+        await runtime.timers.sleep(Math.min(REPEAT_AFTER_MS, call.deadline - performance.now()));
+      }
+    }
   } finally {
     runtime.activity.end();
   }
+}
+
+/** One claim's attempt. Its lease counts from its first request, so a long wait needs several. */
+async function takeOver(call: Call, ticket: Ticket): Promise<Lease> {
+  const { runtime, settings } = call;
+  await runtime.restorations.finish(ticket);
+  const claim = runtime.owners.newClaim(settings);
+  const sentAt = performance.now();
+  // No lease stands for the new owner yet, so a local waiter would take it for a leftover.
+  runtime.owners.protect(claim.owner, Infinity);
+  const tokens = await transferKeys(call, ticket, claim, sentAt);
+  const leases = ticket.keys.map((key, i) => {
+    // A queue whose last lease is lost removes itself, so it is looked up again afterwards.
+    runtime.queues.queueFor(key).leases.loseConflicting(true);
+    const grant = { owner: claim.owner, token: tokens[i]!, sentAt, passes: undefined };
+    return runtime.queues.queueFor(key).leases.add(settings, grant);
+  });
+  runtime.owners.unprotect(claim.owner);
+  for (const [i, hold] of call.holds.entries()) hold.take(leases[i]!);
+  return leases.at(-1)!;
 }
 
 /** Resolves with a token for each key, or throws and leaves the ticket as good as it was. */
@@ -48,8 +61,9 @@ async function transferKeys(
   const { runtime, settings } = call;
   const [firstKey, ...otherKeys] = ticket.keys as [string, ...string[]];
   const validMs = dependableMs(claim.leaseMs, runtime.trustMs);
-  const mayRetry = (): boolean =>
-    performance.now() < Math.min(call.deadline, sentAt + validMs) && !settings.signal?.aborted;
+  // Any later, and the work would start with too little of the lease left to renew it.
+  const retryUntil = Math.min(call.deadline, sentAt + validMs / 3);
+  const mayRetry = (): boolean => performance.now() < retryUntil && !settings.signal?.aborted;
   const move = (key: string): ReturnType<typeof transfer> =>
     transfer(runtime, key, ticket.claim.owner, claim, mayRetry);
 

@@ -1,9 +1,9 @@
-import { LockConfigError, LockError, LockTimeoutError, LockUnavailableError } from '../errors.js';
+import { LockConfigError, LockError, LockTimeoutError } from '../errors.js';
 import type { Lock } from '../lock.js';
 import type { CallSettings } from '../options/call-settings.js';
 import { quote, RESERVED } from '../options/keys.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { asStoreError, callStore } from '../runtime/store-calls.js';
+import { asStoreError, callStore, mayPass } from '../runtime/store-calls.js';
 import { Call } from '../scope/call.js';
 import { runCall } from '../scope/run-call.js';
 import { type Claim, StoreError } from '../store.js';
@@ -54,7 +54,11 @@ export async function runOnce<T>(
 }
 
 /** Whether the window is this call's. It also is if an earlier try marked it and lost the reply. */
-async function markWindow({ store }: Runtime, key: string, marker: Claim): Promise<boolean> {
+async function markWindow(
+  { store, runWindows }: Runtime,
+  key: string,
+  marker: Claim,
+): Promise<boolean> {
   const request = {
     key: `${RESERVED}once:${key}`,
     claims: [marker],
@@ -62,12 +66,11 @@ async function markWindow({ store }: Runtime, key: string, marker: Claim): Promi
     waiting: 0,
     pollMs: POLL_MS,
   };
+  const markedAt = performance.now();
   const outcome = await callStore(() => store.acquire(request)).catch(asStoreError);
   if (outcome instanceof StoreError) throw unavailable(key, outcome);
-  return outcome.granted > 0 || outcome.refusal?.holder?.owner === marker.owner;
-}
-
-function mayPass(error: LockError): boolean {
-  const { cause } = error;
-  return error instanceof LockUnavailableError && cause instanceof StoreError && !cause.permanent;
+  const holder = outcome.refusal?.holder;
+  if (outcome.granted === 0 && holder?.owner !== marker.owner) return false;
+  runWindows.add(request.key, { marker, token: holder?.token ?? outcome.token, markedAt });
+  return true;
 }

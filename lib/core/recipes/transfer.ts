@@ -2,7 +2,7 @@ import type { Runtime } from '../runtime/runtime.js';
 import { asStoreError, callStore, unsupported } from '../runtime/store-calls.js';
 import type { Claim, StoreError } from '../store.js';
 
-const REPEAT_AFTER_MS = 100;
+export const REPEAT_AFTER_MS = 100;
 
 export function checkCanTransfer({ store }: Runtime): void {
   if (!store.transfer) throw unsupported('hand-over', 'transfer');

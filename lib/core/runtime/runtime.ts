@@ -4,9 +4,9 @@ import { Owners } from '../lease/owners.js';
 import { Retries } from '../lease/retries.js';
 import type { LockLogger } from '../lock.js';
 import { Restorations } from '../recipes/restorations.js';
+import { RunWindows } from '../recipes/run-windows.js';
 import type { ScopeContext } from '../scope/scope.js';
 import type { LockStore, StoreConnection } from '../store.js';
-import { DirectGrantPolicy } from '../waiting/direct-grants.js';
 import { KeyQueues } from '../waiting/key-queues.js';
 import { PollBudget } from '../waiting/poll-budget.js';
 import { Activity } from './activity.js';
@@ -40,9 +40,9 @@ export class Runtime {
   readonly scopes = new AsyncLocalStorage<ScopeContext | undefined>();
   readonly owners = new Owners();
   readonly polls = new PollBudget();
-  readonly directGrants = new DirectGrantPolicy();
   readonly retries = new Retries(this.timers);
   readonly restorations: Restorations = new Restorations(this);
+  readonly runWindows = new RunWindows(this.retries);
   readonly queues: KeyQueues = new KeyQueues(this);
   readonly logger: LockLogger;
   readonly store: StoreConnection;
@@ -67,10 +67,10 @@ export class Runtime {
         error: (message, stack) => outsideCallers(() => storeLogger.error(message, stack)),
       },
       wake: (key) => this.queues.wake(key),
-      granted: (key, owner, token) => this.queues.queueFor(key).onDirectGrant(owner, token),
       reconnected: () => {
         this.retries.runAll(); // First, or the app's waiters would wait for its own leftovers.
         this.queues.recheckAll();
+        this.runWindows.reinstateAll(this.store);
       },
     });
   }

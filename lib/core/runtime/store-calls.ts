@@ -1,4 +1,4 @@
-import { LockConfigError } from '../errors.js';
+import { LockConfigError, LockUnavailableError } from '../errors.js';
 import { quote } from '../options/keys.js';
 import { StoreError } from '../store.js';
 import { unavailable } from '../waiting/wait-errors.js';
@@ -21,6 +21,12 @@ export function askStore<T>(key: string, request: () => Promise<T>): Promise<T> 
 export function asStoreError(cause: unknown): StoreError {
   if (cause instanceof StoreError) return cause;
   return new StoreError(cause instanceof Error ? cause.message : quote(cause), { cause });
+}
+
+/** Whether a call failed on an outage of the store that may soon be over. */
+export function mayPass(error: unknown): boolean {
+  const cause = error instanceof LockUnavailableError && error.cause;
+  return cause instanceof StoreError && !cause.permanent;
 }
 
 export function unsupported(feature: string, member: string): LockConfigError {

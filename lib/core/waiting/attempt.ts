@@ -1,10 +1,10 @@
-import { canPass, spareTokensFor } from '../lease/local-pass.js';
+import type { KeyLeases } from '../lease/key-leases.js';
+import { dependableMs } from '../lease/lease-term.js';
+import { canPass, PassAllowance, spareTokensFor } from '../lease/local-pass.js';
 import type { CallSettings } from '../options/call-settings.js';
 import { EXCLUSIVE, Occupancy } from '../options/lock-mode.js';
 import type { Runtime } from '../runtime/runtime.js';
-import type { AcquireRequest } from '../store.js';
-import { DIRECT_GRANT_MS } from './direct-grants.js';
-import { POLL_MS } from './poll-budget.js';
+import { type AcquireOutcome, type AcquireRequest, StoreError } from '../store.js';
 import { lastArrival, type Waiter, type WaitList } from './wait-list.js';
 
 const MAX_CLAIMS = 64;
@@ -19,32 +19,61 @@ export interface Attempt {
   readonly lastArrival: number;
 }
 
-export function newAttempt(
-  runtime: Runtime,
-  key: string,
-  list: WaitList,
-  allowsDirectGrant: boolean,
-): Attempt {
+export function newAttempt(runtime: Runtime, key: string, list: WaitList): Attempt {
   const head = list.first!;
   const { settings } = head.request;
   const waiters = settings.mode === EXCLUSIVE ? [head] : leadingGroup(head);
   const sentAt = performance.now();
   const waitsOn = list.size > waiters.length || waiters.some((w) => w.request.deadline > sentAt);
-  const pollMs = runtime.polls.longestDelayMs;
-  const direct =
-    waitsOn && allowsDirectGrant && pollMs === POLL_MS && runtime.directGrants.suits(settings);
   const request: AcquireRequest = {
     key,
     claims: waiters.map((waiter) => runtime.owners.newClaim(waiter.request.settings)),
     spareTokens: canPassTo(settings, head.next) ? spareTokensFor(list.size - 1) : 0,
     waiting: waitsOn ? list.size : 0,
-    pollMs,
-    directGrantMs: direct ? DIRECT_GRANT_MS : undefined,
+    pollMs: runtime.polls.longestDelayMs,
   };
   return { request, waiters, sentAt, lastArrival: lastArrival() };
 }
 
-export function canPassTo(settings: CallSettings, waiter: Waiter | undefined): boolean {
+/**
+ * Turns an answer's grants into leases for the first waiters, and gives back the rest. It says
+ * whether all became leases, or one was no longer wanted, or came too late to be counted on.
+ */
+export function admit(
+  { request, waiters: askers, sentAt }: Attempt,
+  { granted, token }: AcquireOutcome,
+  waiters: WaitList,
+  leases: KeyLeases,
+  trustMs: number,
+): 'all' | 'unwanted' | StoreError {
+  const { claims, spareTokens } = request;
+  const passes =
+    granted > 0 && spareTokens > 0
+      ? new PassAllowance(token + granted, spareTokens, claims[0]!.leaseMs)
+      : undefined;
+  let admitted: ReturnType<typeof admit> = 'all';
+  for (let i = 0; i < granted; i++) {
+    const { owner, leaseMs, mode } = claims[i]!;
+    const asker = askers[i]!;
+    const isLate = performance.now() >= sentAt + dependableMs(leaseMs, trustMs);
+    if (!isLate) leases.loseConflicting(mode === EXCLUSIVE);
+    const head = waiters.first;
+    if (isLate) {
+      admitted = new StoreError(`The grant took longer than its ${leaseMs} ms lease.`);
+    } else if (head && (head === asker || canPassTo(asker.request.settings, head))) {
+      const lease = leases.add(head.request.settings, { owner, token: token + i, sentAt, passes });
+      if (head !== asker) lease.rename();
+      waiters.admit(head, lease);
+      continue;
+    } else if (admitted === 'all') {
+      admitted = 'unwanted';
+    }
+    leases.releaseIfUnused(owner, leaseMs);
+  }
+  return admitted;
+}
+
+function canPassTo(settings: CallSettings, waiter: Waiter | undefined): boolean {
   return waiter !== undefined && canPass(settings, waiter.request.settings);
 }
 

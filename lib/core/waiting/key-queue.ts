@@ -5,9 +5,7 @@ import type { Runtime } from '../runtime/runtime.js';
 import { Task } from '../runtime/scheduler.js';
 import { asStoreError, callStore } from '../runtime/store-calls.js';
 import { type AcquireOutcome, StoreError } from '../store.js';
-import { Admission } from './admission.js';
-import { type Attempt, newAttempt } from './attempt.js';
-import { DIRECT_GRANT_MS } from './direct-grants.js';
+import { admit, type Attempt, newAttempt } from './attempt.js';
 import { IDLE, keepsOut, type QueueState, type Requesting } from './queue-state.js';
 import { timedOut, unavailable } from './wait-errors.js';
 import { lastArrival, type Waiter, WaitList } from './wait-list.js';
@@ -23,7 +21,6 @@ const PAUSE_MS = 20;
 export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, LeaseEvents {
   readonly leases: KeyLeases;
   readonly waiters: WaitList;
-  private readonly admission: Admission;
   private state: QueueState = IDLE;
   /** Waiters past their deadline. Only the store's answer can tell them a busy key from an outage. */
   private overdue: Set<Waiter> | undefined;
@@ -37,7 +34,6 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     super();
     this.leases = new KeyLeases(runtime, key, this);
     this.waiters = new WaitList(runtime, this);
-    this.admission = new Admission(runtime, this.waiters, this.leases);
   }
 
   wait(request: WaitRequest): Promise<Lease> {
@@ -78,7 +74,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
   }
 
   onDeadline(waiter: Waiter): void {
-    this.leases.exclusive?.verifyUnlessUnconfirmed();
+    this.leases.exclusive?.verify(performance.now());
     if (!waiter.list) return;
     let error = this.errorFor(waiter);
     if (!error && this.keepForAnswer(waiter)) return;
@@ -94,17 +90,6 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     const next = this.waiters.first?.request.settings.mode;
     // A new first waiter that wants the same as the old one would only get the same answer.
     if (!next || (wasFirst && !sameMode(next, gone.request.settings.mode))) this.advance();
-  }
-
-  onDirectGrant(owner: string, token: number): void {
-    if (this.admission.onDirectGrant(owner, token)) {
-      // The grant ended the app's place, but a request that is still out may get it a new one.
-      if (!this.awaitsStore) this.hasPlace = false;
-    } else {
-      this.leases.releaseIfUnused(owner, DIRECT_GRANT_MS);
-    }
-    this.answerOverdue();
-    this.advance();
   }
 
   passOn(lease: Lease): boolean {
@@ -156,12 +141,11 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
 
   private request(): void {
     const { runtime } = this;
-    const attempt = newAttempt(runtime, this.key, this.waiters, this.admission.allowsDirectGrant);
+    const attempt = newAttempt(runtime, this.key, this.waiters);
     const expectsGrant = this.state === IDLE;
     const state: Requesting = { name: 'requesting', expectsGrant, isOutdated: false };
     this.state = state;
     this.hasPlace ||= attempt.request.waiting > 0;
-    this.admission.onSent(attempt);
     runtime.timers.cancel(this);
     runtime.polls.requests++;
     if (expectsGrant) runtime.activity.begin();
@@ -176,9 +160,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     const refusal = outcome.granted < claims.length ? (outcome.refusal ?? {}) : undefined;
     const holder = refusal?.holder;
     this.hasPlace = waiting > 0 && refusal !== undefined;
-    // The message about a direct grant may be lost, or still on its way.
-    if (holder?.token !== undefined) this.admission.onDirectGrant(holder.owner, holder.token);
-    const admitted = this.admission.onAnswer(attempt, outcome);
+    const admitted = admit(attempt, outcome, this.waiters, this.leases, this.runtime.trustMs);
     this.endRequest(state);
     if (admitted instanceof StoreError) return this.fail(admitted, state.isOutdated);
     if (!refusal || admitted === 'unwanted') {
@@ -203,8 +185,10 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
   }
 
   private onFailure(attempt: Attempt, state: Requesting, error: StoreError): void {
-    if (!error.noEffect) this.admission.giveBack(attempt);
-    else this.admission.withdraw(attempt);
+    // The store may have granted the request, or may do so yet.
+    for (const { owner, leaseMs } of error.noEffect ? [] : attempt.request.claims) {
+      this.leases.releaseIfUnused(owner, leaseMs);
+    }
     this.endRequest(state);
     this.fail(error, state.isOutdated);
   }
@@ -260,7 +244,6 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     const { runtime } = this;
     runtime.timers.cancel(this);
     runtime.polls.stop(this);
-    this.admission.reset();
     this.state = IDLE;
     this.overdue = undefined;
     if (this.hasPlace) runtime.store.leave?.(this.key);

@@ -5,7 +5,6 @@ import { type AcquireRequest, type Claim, PLACE_GRACE_MS } from '../../core/stor
 /** An app that uses the table. */
 export interface App {
   wake(key: string): void;
-  granted(key: string, owner: string, token: number): void;
 }
 
 export interface StoredGrant {
@@ -17,8 +16,7 @@ export interface StoredGrant {
 /** One app's place in a key's queue. */
 export interface Place {
   app: App;
-  /** The app's last request, and the mode of its first refused claim. */
-  request: AcquireRequest;
+  /** That of its first refused claim. */
   mode: LockMode;
   /** How many claims it stands for. Later ones go behind everybody. */
   size: number;
@@ -35,9 +33,9 @@ export class KeyEntry {
     return this.grants.size === 0 && this.places.length === 0;
   }
 
-  grant({ owner, mode, label }: Claim, token: number, ms: number): void {
+  grant({ owner, mode, label, leaseMs }: Claim, token: number): void {
     const holder = { owner, token, label, since: Date.now() };
-    this.grants.set(owner, { holder, mode, expiresAt: performance.now() + ms });
+    this.grants.set(owner, { holder, mode, expiresAt: performance.now() + leaseMs });
   }
 
   liveGrant(owner: string): StoredGrant | undefined {
@@ -73,7 +71,6 @@ export class KeyEntry {
     const mine = this.places.find((place) => place.app === app);
     const place = {
       app,
-      request,
       mode: claims[granted]!.mode,
       size: mine && mine !== this.places.at(-1) ? mine.size : claims.length - granted,
       waiting: waiting - granted,

@@ -17,7 +17,7 @@ export class LockTable {
     const granted = entry.countAdmitted(app, claims);
     const token = granted > 0 ? this.reserveTokens(granted + spareTokens) : 0;
     for (const [i, claim] of claims.slice(0, granted).entries()) {
-      entry.grant(claim, token + i, claim.leaseMs);
+      entry.grant(claim, token + i);
     }
 
     const isRefused = granted < claims.length;
@@ -43,7 +43,6 @@ export class LockTable {
     if (!entry) return false;
     const found = entry.liveGrant(owner) !== undefined;
     entry.grants.delete(owner);
-    if (found && entry.grants.size === 0) this.grantDirectly(key, entry);
     this.wakeNext(key, entry);
     return found;
   }
@@ -55,7 +54,7 @@ export class LockTable {
     if (entry?.liveGrant(from)?.mode !== EXCLUSIVE) return null;
     const token = this.reserveTokens(1);
     entry.grants.delete(from);
-    entry.grant(to, token, to.leaseMs);
+    entry.grant(to, token);
     return token;
   }
 
@@ -90,17 +89,6 @@ export class LockTable {
     const first = Math.max(this.lastToken + 1, now);
     this.lastToken = first + count - 1;
     return first;
-  }
-
-  private grantDirectly(key: string, entry: KeyEntry): void {
-    entry.dropExpired();
-    const next = entry.places[0];
-    if (!next?.request.directGrantMs) return;
-    const { claims, spareTokens, directGrantMs } = next.request;
-    const token = this.reserveTokens(1 + spareTokens);
-    entry.places.shift();
-    entry.grant(claims[0]!, token, directGrantMs);
-    next.app.granted(key, claims[0]!.owner, token);
   }
 
   private wakeNext(key: string, entry: KeyEntry): void {

@@ -17,10 +17,6 @@ export class MemoryConnection implements StoreConnection, App {
     queueMicrotask(() => this.context.wake(key));
   }
 
-  granted(key: string, owner: string, token: number): void {
-    queueMicrotask(() => this.context.granted(key, owner, token));
-  }
-
   async acquire(request: AcquireRequest): Promise<AcquireOutcome> {
     return this.table.acquire(this, request);
   }

@@ -54,11 +54,6 @@ export class Batcher {
     else this.addToBatch(request, slot, server);
   }
 
-  /** Sends what has been added, before any promise continuation that is queued after this call. */
-  flushSoon(): void {
-    if (this.open.size > 0) queueMicrotask(this.flush);
-  }
-
   private addToBatch(request: ScriptRequest, slot: number, server: string): void {
     const { topology } = this.options.names;
     // A proxy hashes in its own way, so it may keep two locks of one slot on different shards.

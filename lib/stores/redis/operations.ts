@@ -5,7 +5,7 @@ export type Operation = [name: string, ...parameters: (string | number)[]];
 
 const EXCLUSIVE = 'write:1';
 /** Where an acquire has these. The last three are those of its first claim. */
-const [KIND, SPARE_TOKENS, WAITING, OWNER, LEASE, LABEL] = [1, 2, 3, 7, 8, 9];
+const [KIND, SPARE_TOKENS, WAITING, OWNER, LEASE, LABEL] = [1, 2, 3, 6, 7, 8];
 
 export function kindOf({ access, limit }: LockMode): string {
   if (access === 'write' && limit === 1) return EXCLUSIVE;

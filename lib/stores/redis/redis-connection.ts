@@ -35,8 +35,6 @@ export class RedisStoreConnection implements StoreConnection {
   private readonly names: KeyNames;
   private readonly servers: Servers;
   private readonly replicated: boolean;
-  /** The app that releases can't check what this one asks of a grant, such as replicas. */
-  private readonly takesDirectGrants: boolean;
   private evictionCheck: Promise<void> | undefined;
 
   constructor(
@@ -52,7 +50,6 @@ export class RedisStoreConnection implements StoreConnection {
     const shardCheck = new ShardCheck(this.names, acceptsReadOnly);
     const holdOff = holdOffMs ? new HoldOff(holdOffMs, this.names) : undefined;
     this.trustMs = holdOff?.ms;
-    this.takesDirectGrants = !this.replicated && !holdOff;
     this.servers = new Servers({
       appId,
       settings,
@@ -63,7 +60,6 @@ export class RedisStoreConnection implements StoreConnection {
       holdOff,
       prepare: settings.kind === 'server' ? (client) => shardCheck.run(client) : undefined,
       onWake: (lock) => context.wake(this.keyOf(lock)),
-      onGrant: (lock, owner, token) => context.granted(this.keyOf(lock), owner, token),
       onReconnect: () => {
         this.evictionCheck ??= warnAboutEviction(this.servers, logger);
         holdOff?.onConnect(this.servers);
@@ -101,10 +97,7 @@ export class RedisStoreConnection implements StoreConnection {
   async renew(key: string, owner: string, ms: number, successor?: LockHolder): Promise<boolean> {
     const lock = this.names.lock(key);
     const renewal: Operation = ['renew', owner, ms, successor ? encodeHolder(successor) : ''];
-    const reply = this.servers.batcher.run(lock, renewal);
-    // A direct grant is short, and the work that starts under it may block the event loop.
-    this.servers.batcher.flushSoon();
-    if ((await reply) !== 1) return false;
+    if ((await this.servers.batcher.run(lock, renewal)) !== 1) return false;
     if (this.replicated) await this.servers.replicate(lock, renewal);
     return true;
   }
@@ -176,7 +169,7 @@ export class RedisStoreConnection implements StoreConnection {
   }
 
   private acquireOperation(lock: string, request: AcquireRequest): Operation {
-    const { claims, spareTokens, waiting, pollMs, directGrantMs = 0 } = request;
+    const { claims, spareTokens, waiting, pollMs } = request;
     const expectsWakeUps = waiting === 0 || this.servers.expectsWakeUps(lock);
     const operation: Operation = [
       'acquire',
@@ -184,7 +177,6 @@ export class RedisStoreConnection implements StoreConnection {
       spareTokens,
       waiting,
       Math.ceil(pollMs) + PLACE_GRACE_MS,
-      this.takesDirectGrants && expectsWakeUps ? directGrantMs : 0,
       expectsWakeUps ? 1 : 0,
     ];
     for (const { owner, leaseMs, label, mode } of claims) {

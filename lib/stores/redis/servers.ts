@@ -25,7 +25,6 @@ export interface ServersOptions {
   holdOff?: ScriptOptions['holdOff'];
   prepare?: LinkOptions<Redis | Cluster>['prepare'];
   onWake(lock: string): void;
-  onGrant(lock: string, owner: string, token: number): void;
   onReconnect(): void;
 }
 
@@ -148,7 +147,6 @@ export class Servers {
   private openSubscriber(node: string): Subscriber {
     return new Subscriber(this.direct(node), {
       wake: (lock) => this.options.onWake(lock),
-      granted: (lock, owner, token) => this.options.onGrant(lock, owner, token),
       denied: ({ message }) => this.warnOfPolling(message),
     });
   }

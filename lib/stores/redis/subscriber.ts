@@ -6,9 +6,6 @@ const SWEEP_MS = 500;
 /** Some proxies refuse SUBSCRIBE by closing the connection. This many in a row are no accident. */
 const FAILURES_TO_WARN = 3;
 
-/** A direct grant's message, after the channel's name: the token, the owner and the lock. */
-const GRANT = /^ (\d+) (\S+) (.+)$/s;
-
 export interface Interest {
   channel: string;
   /** Also listen by sharded pub/sub, which current Redisson uses on a Cluster. */
@@ -25,7 +22,6 @@ interface Subscription extends Interest {
 
 export interface SubscriberEvents {
   wake(lock: string): void;
-  granted(lock: string, owner: string, token: number): void;
   denied(error: StoreError): void;
 }
 
@@ -71,11 +67,7 @@ export class Subscriber {
   private resume(client: Redis): void {
     const deliver = (channel: string, message: string): void => {
       const subscription = this.subscriptions.get(channel);
-      if (!subscription) return;
-      // No lock's name starts with that of a wake-up channel.
-      const grant = message.startsWith(channel) && GRANT.exec(message.slice(channel.length));
-      if (grant && !subscription.lock) this.events.granted(grant[3]!, grant[2]!, Number(grant[1]));
-      else this.events.wake(subscription.lock ?? message);
+      if (subscription) this.events.wake(subscription.lock ?? message);
     };
     client.on('message', deliver).on('smessage', deliver);
     for (const subscription of this.subscriptions.values()) this.subscribe(subscription);

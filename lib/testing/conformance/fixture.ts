@@ -31,7 +31,6 @@ export class App {
       commandTimeoutMs: 10_000,
       logger: { warn: ignore, error: ignore },
       wake: ignore,
-      granted: ignore,
       reconnected: ignore,
     });
   }

@@ -1,5 +1,4 @@
-import assert from 'node:assert/strict';
-import { assertRises, type Checks } from './fixture.js';
+import type { Checks } from './fixture.js';
 
 const WAITS = { waiting: 1 };
 
@@ -37,19 +36,5 @@ export const queue: Checks = {
     await b.isRefused({}, { ...WAITS, pollMs: 10 });
     await a.release(grant);
     await c.takeAfter(performance.now(), 0);
-  },
-
-  async 'a direct grant, if there is one, is a grant like any other'({ a, b, c }) {
-    const first = await a.take();
-    const claim = b.claim();
-    await b.ask([claim], { ...WAITS, spareTokens: 64, directGrantMs: 10_000 });
-    await a.release(first);
-    await c.isRefused();
-    const { granted, token, refusal } = await b.ask(undefined, WAITS);
-    if (granted === 1) return assertRises(first.token, token);
-    assert.equal(refusal?.holder?.owner, claim.owner);
-    assertRises(first.token, refusal.holder.token!);
-    assert.equal(await b.release(claim), true);
-    assertRises(refusal.holder.token! + 64, (await b.take({}, WAITS)).token);
   },
 };

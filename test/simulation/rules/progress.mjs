@@ -14,7 +14,7 @@ export function checkProgress(world) {
     return complain('ending', `the run never ended; still open: ${stuck.slice(0, 3).join(', ')}`);
   }
   for (const call of history.calls) checkDeadline(world, call);
-  if (settings.isOnlySlow) checkSlowProgress(history);
+  if (settings.isOnlySlow || settings.isOnlyRestart) checkUnharmed(history);
   for (const app of history.apps) {
     const { closingAt, closedAt } = app;
     const limitMs = atMost(settings.shutdownTimeoutMs + LEAST_GRACE_MS);
@@ -28,11 +28,14 @@ export function checkProgress(world) {
   }
 }
 
-/** The calls that the latency fault starts have time for several turns of every app. */
-function checkSlowProgress({ calls, complain }) {
+/** The calls that these faults start have time for several turns of every app, or for a restart. */
+function checkUnharmed({ calls, complain }) {
   for (const call of calls.filter(({ keys }) => keys[0].startsWith('fault'))) {
     if (call.outcome !== 'ok')
-      complain('progress', `${call} got ${call.outcome} from a slow store`);
+      complain(
+        'progress',
+        `${call} got ${call.outcome} from a store that was only slow or restarted`,
+      );
   }
 }
 
@@ -56,8 +59,7 @@ function checkReturned({ history, settings }, grant) {
   const { returns, troubles } = app.connection;
   const first = returns.get(`${claim.owner} ${key}`);
   if (!first) {
-    // The message about a direct grant can be lost, and a failed resume gives back its first key
-    // only after the others.
+    // A failed resume gives back its first key only after the others.
     const mayExpire = kind !== 'asked' && settings.faults > 0;
     if (!mayExpire && grant.removedAt === Infinity && app.closingAt > grant.until + 5000) {
       history.complain('leftover', `${app.name} never released its ${key} of ${grant.from}`);

@@ -32,6 +32,10 @@ export class Connection {
     return this.#send('transfer', args[0], args);
   }
 
+  reinstate(...args) {
+    return this.#send('reinstate', args[0], args);
+  }
+
   forceUnlock(key) {
     return this.#send('forceUnlock', key, [key]);
   }

@@ -36,7 +36,6 @@ export const FAULTS = {
     const condition = { requestDelayMs: delayMs, replyDelayMs: delayMs };
     const links = linksTo(world, link.server);
     const contend = async (targets) => {
-      await targets.warmUp();
       for (let i = 0; i < 5; i++) await targets.shortHold(key, 6000);
     };
     const contenders = world.openApps().map((app) => world.start(app, contend));
@@ -47,9 +46,15 @@ export const FAULTS = {
   },
   'restart without data': async ({ world, hold, link, ms }) => {
     const links = linksTo(world, link.server);
-    link.server.loseData();
+    link.server.loseData({ isRestart: true });
     await hold({ refuses: refusal(world) }, ms / 4, links);
     for (const { app } of links) reconnect(app);
+  },
+  'restart under a holder': async (fault) => {
+    const { world, app, key } = fault;
+    void world.start(app, (targets) => targets.longHold(key, 3000));
+    await world.clock.sleep(world.random.between(10, 1000));
+    await FAULTS['restart without data']({ ...fault, ms: 400 });
   },
   'slow reply, then outage': async ({ world, app, key, hold, next }) => {
     const { random, settings } = world;
@@ -63,17 +68,16 @@ export const FAULTS = {
     await next('acquire', 'release', 'transfer');
     await hold({ losesReplies: 1, losesRequests: 1 });
   },
-  'direct grant, then outage': async ({ world, app, key, hold, next }) => {
+  'wake-up, then outage': async ({ world, app, key, hold, next }) => {
     const { clock, random } = world;
     const rival = world.openApps().find((other) => other !== app) ?? app;
     void world.start(rival, (targets) => targets.shortHold(key));
     await clock.sleep(10);
     const blocks = random.chance(0.6);
     void world.start(app, async (targets) => {
-      await targets.warmUp();
       await (blocks ? targets.blockingHold(key) : targets.longHold(key, 3000));
     });
-    await next(`granted ${key}`);
+    await next(`wake ${key}`);
     await hold({ losesRequests: 1 }, 1500);
   },
   'request, then pause': async ({ world, app, next, ms }) => {

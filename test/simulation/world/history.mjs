@@ -36,8 +36,10 @@ export class Grant {
   excusesClash = false;
   /** After a loss of data, when the store began to grant again. */
   heldOffUntil = Infinity;
+  /** It was removed by a loss of data, and its app put it back. */
+  wasPutBack = false;
 
-  /** `kind`: `asked`, `direct` or `transferred`. `lastToken` includes the spare tokens. */
+  /** `kind`: `asked` or `transferred`. `lastToken` includes the spare tokens. */
   constructor(facts) {
     const { key, app, kind, claim, from, expiresAt, token, lastToken } = facts;
     Object.assign(this, { key, app, kind, claim, from, expiresAt, token, lastToken });

@@ -40,7 +40,7 @@ export class Link {
     });
   }
 
-  /** A message that answers no request: `wake` or `granted`. */
+  /** A message that answers no request: `wake`. */
   notify(kind, ...args) {
     this.world.trace?.(`${this.server.name} sends ${kind}`, this.app, args);
     if (this.#happens('losesMessages') || this.#happens('losesReplies')) return;

@@ -3,15 +3,18 @@ import { Grant } from './history.mjs';
 /** How much later than it promised an app may poll, and still have its place in the memory store. */
 const PLACE_GRACE_MS = 800;
 
+/** How long Redis holds off after a restart, with no option set. */
+const HOLD_OFF_MS = 1500;
+
 /** One server of the store: a real `MemoryLockStore`, and a record of all that it grants. */
 export class Server {
   holdsOffUntil = 0;
+  /** The grants that may be put back during this hold-off. */
+  #forgotten = new Map();
   #store;
   #connections;
   #grants;
   #places;
-  /** The requests whose claim a release may grant directly, by owner. */
-  #offers;
 
   constructor(name, world) {
     this.name = name;
@@ -19,22 +22,25 @@ export class Server {
     this.#start();
   }
 
-  /** Forgets everything. A store with `trustMs` then grants nothing for that long. */
-  loseData() {
+  /**
+   * Forgets everything. A store with `trustMs` then grants nothing for that long. Any other holds off
+   * briefly after a restart, and does not notice a flush.
+   */
+  loseData({ isRestart = false } = {}) {
     const { clock, settings } = this.world;
-    this.holdsOffUntil = clock.now + (settings.trustMs ?? 0);
+    const holdOffMs = settings.trustMs ?? (isRestart ? HOLD_OFF_MS : 0);
+    this.holdsOffUntil = clock.now + holdOffMs;
     const fate = settings.trustMs ? { heldOffUntil: this.holdsOffUntil } : { excusesClash: true };
+    this.#forgotten = new Map([...this.#grants].filter(([, grant]) => grant.until > clock.now));
     for (const grant of this.#grants.values()) this.#remove(grant, fate);
     for (const place of this.#places.values()) place.until = Math.min(place.until, clock.now);
     this.#start();
   }
 
   async acquire(link, request) {
-    const { clock, engine, history } = this.world;
-    const { key, claims, spareTokens, waiting, pollMs, directGrantMs } = request;
-    if (clock.now < this.holdsOffUntil) {
-      throw new engine.StoreError('It is holding off.', { noEffect: true, server: this.name });
-    }
+    const { clock, history } = this.world;
+    const { key, claims, spareTokens, waiting, pollMs } = request;
+    this.#checkHoldOff();
     const outcome = await this.#connect(link).acquire(request);
     const { granted, token } = outcome;
     for (const claim of claims.slice(0, granted)) {
@@ -46,7 +52,6 @@ export class Server {
       const place = { app: link.app, mode: claims[granted].mode, from: clock.now, until };
       this.#places.set(`${link.app.name} ${key}`, place);
       history.places.add(key, place);
-      if (directGrantMs) this.#offers.set(claims[0].owner, request);
     }
     return outcome;
   }
@@ -58,6 +63,23 @@ export class Server {
     return found;
   }
 
+  /** A grant that is put back is no longer an excuse for a second holder. */
+  async reinstate(link, key, { token, ...claim }) {
+    const { clock } = this.world;
+    const { owner, leaseMs, label } = claim;
+    if (await this.renew(link, key, owner, leaseMs)) return true;
+    const grant = this.#forgotten.get(`${owner} ${key}`);
+    if (!grant || clock.now >= this.holdsOffUntil) return false;
+    this.#forgotten.delete(`${owner} ${key}`);
+    const store = this.#connect(link);
+    await store.acquire({ key, claims: [claim], spareTokens: 0, waiting: 0, pollMs: 0 });
+    await store.renew(key, owner, 0, { owner, token, label });
+    const fate = { removedAt: Infinity, heldOffUntil: Infinity, excusesClash: false };
+    Object.assign(grant, fate, { expiresAt: clock.now + leaseMs, wasPutBack: true });
+    this.#grants.set(`${owner} ${key}`, grant);
+    return true;
+  }
+
   async release(link, key, owner) {
     const grant = this.#grants.get(`${owner} ${key}`);
     const found = await this.#connect(link).release(key, owner);
@@ -67,6 +89,7 @@ export class Server {
 
   async transfer(link, key, from, to) {
     const { now } = this.world.clock;
+    if (!to.owner.endsWith(':0')) this.#checkHoldOff();
     const isRepeat = this.#grants.get(`${to.owner} ${key}`)?.until > now;
     const token = await this.#connect(link).transfer(key, from, to);
     if (token === null || isRepeat) return token;
@@ -86,24 +109,23 @@ export class Server {
     return this.#connect(link).forceUnlock(key);
   }
 
+  #checkHoldOff() {
+    const { clock, engine } = this.world;
+    if (clock.now >= this.holdsOffUntil) return;
+    throw new engine.StoreError('It is holding off.', { noEffect: true, server: this.name });
+  }
+
   #start() {
     this.#store = new this.world.engine.MemoryLockStore();
     this.#connections = new Map();
     this.#grants = new Map();
     this.#places = new Map();
-    this.#offers = new Map();
   }
 
   #connect(link) {
     if (!this.#connections.has(link)) {
       const wake = (key) => link.notify('wake', key);
-      const granted = (key, owner, token) => {
-        const { claims, directGrantMs, spareTokens } = this.#offers.get(owner);
-        this.#add(link, key, 'direct', claims[0], directGrantMs, token, 1 + spareTokens);
-        this.#endPlace(link, key);
-        link.notify('granted', key, owner, token);
-      };
-      this.#connections.set(link, this.#store.connect({ wake, granted }));
+      this.#connections.set(link, this.#store.connect({ wake }));
     }
     return this.#connections.get(link);
   }

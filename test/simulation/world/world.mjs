@@ -129,5 +129,8 @@ function chooseSettings(random) {
   };
   // With no other fault and a timeout that allows for it, latency must not keep anybody out.
   const onlyLatency = { isOnlySlow: true, faults: 1, faultKinds: ['sustained latency'], blocks: 0 };
-  return chance(0.06) ? { ...settings, ...onlyLatency, commandTimeoutMs: 1000 } : settings;
+  if (chance(0.06)) return { ...settings, ...onlyLatency, commandTimeoutMs: 1000 };
+  // Nor may a restart cost a holder its lock.
+  const onlyRestart = { isOnlyRestart: true, faults: 1, faultKinds: ['restart under a holder'] };
+  return chance(0.06) ? { ...settings, ...onlyRestart, blocks: 0 } : settings;
 }

@@ -91,13 +91,13 @@ local function read_claims(list)
   return claims
 end
 
--- acquire(kind, spare_tokens, waiting, place_ms, direct_grant_ms or 0, gets_wake_ups as 1 or 0,
+-- acquire(kind, spare_tokens, waiting, place_ms, gets_wake_ups as 1 or 0,
 --         and for each claim: owner, lease, label, weight)
 -- Returns the first token if every claim is granted, and otherwise
 -- [claims granted, first token, retry in ms, obstacle, the key's type, some of its fields],
 -- where the obstacle is 'foreign', 'head start' if only that of Redisson is in the way, or ''.
 -- The obstacle 'sweeping' is no answer: expired holders may have left permits, so ask again.
-function operations.acquire(key, queue, kind, spare_tokens, waiting, place_ms, direct_ms, gets_wake_ups, ...)
+function operations.acquire(key, queue, kind, spare_tokens, waiting, place_ms, gets_wake_ups, ...)
   local held_off = check_hold_off and check_hold_off()
   if held_off then return held_off end
   if needs_break[key] then give_head_start(queue) end
@@ -135,10 +135,6 @@ function operations.acquire(key, queue, kind, spare_tokens, waiting, place_ms, d
     -- Only the last place may grow, since its new claims overtake nobody.
     local size = mine and (some_places or mine ~= last) and mine.size or #claims - granted
     local extra = format(' %d %s', #claims - granted, find_blocker(places, kind, ticket))
-    -- A claim is granted once. After a head start it is sent again, and a repeat may find it granted.
-    if direct_ms > 0 and obstacle ~= 'head start' and not read_grant(key, claim.owner) then
-      extra = format('%s %s %d ', extra, digits(now + direct_ms), spare_tokens) .. claim.owner .. ' ' .. claim.label
-    end
     write_place(queue, app, ticket, place_ms, kind, claim.weight, size, waiting - granted, extra)
   end
   local retry_ms = retry_in(key, holders, places, turn_ms)

@@ -8,7 +8,7 @@
 --                 j  any operation as JSON: [name, ...arguments]
 --                 r  the owner of a release
 --                 A  the owner of an exclusive acquire. Its settings follow all the operations:
---                    the lease, the label, and as JSON the four arguments that are about waiting
+--                    the lease, the label, and as JSON the three arguments that are about waiting
 --                 a  the owner of an acquire with the settings of the last A
 -- ARGV[2]       the argument of hold-off.lua, or '' if that is off
 -- ARGV[3]       'cluster', 'shards' for one endpoint over shards, or ''
@@ -54,8 +54,8 @@ if unanswered > 0 then
     if letter == JSON then return cjson.decode(ARGV[FIXED + n]) end
     if letter == RELEASE then return { 'release', ARGV[FIXED + n] } end
     local lease, label = tonumber(ARGV[settings]), ARGV[settings + 1]
-    local waiting, place_ms, direct_ms, gets_wake_ups = unpack(cjson.decode(ARGV[settings + 2]))
-    return { 'acquire', EXCLUSIVE, 0, waiting, place_ms, direct_ms, gets_wake_ups, ARGV[FIXED + n], lease, label, 1 }
+    local waiting, place_ms, gets_wake_ups = unpack(cjson.decode(ARGV[settings + 2]))
+    return { 'acquire', EXCLUSIVE, 0, waiting, place_ms, gets_wake_ups, ARGV[FIXED + n], lease, label, 1 }
   end
 
   local left, wanted, settings = {}, {}, FIXED + size - 2

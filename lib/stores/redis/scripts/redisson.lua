@@ -27,8 +27,8 @@ local function wake_redisson(key, queue)
 end
 
 -- With several servers, PUBLISH counts only this one's listeners, and older Redisson listens on any.
--- So a hold that spanned the start of such a period is followed by a break: the release grants the
--- key to nobody, and if the app asks again in the same batch, Redisson gets its head start unasked.
+-- So a hold that spanned the start of such a period is followed by a break: if the app asks again
+-- in the same batch, Redisson gets its head start unasked.
 local BREAK_EVERY_MS = 250
 local needs_break = {}
 

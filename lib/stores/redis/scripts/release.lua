@@ -1,26 +1,8 @@
--- A receiver would give back a grant with less time left than this.
-local SHORTEST_DIRECT_GRANT_MS = 600
-
--- Grants the free key to the claim that came with the first place, if there is one. The receiver
--- counts from when it sent the claim, so the grant does too, and a dead app costs no more than its
--- place would. Returns whether it did.
-local function grant_directly(key, queue, place)
-  local expires, spare_tokens, owner, label = place.extra:match('^ %d+ %S+ (%d+) (%d+) (%S+) (.*)')
-  if not owner or expires - now < SHORTEST_DIRECT_GRANT_MS or needs_break[key] then return false end
-  if check_hold_off and check_hold_off() then return false end
-  local token = grant_exclusive(key, owner, label, expires - now, 1 + spare_tokens)
-  call('HDEL', queue, place.app)
-  local channel = wake_prefix .. place.app
-  publish(channel, channel .. ' ' .. digits(token) .. ' ' .. owner .. ' ' .. key)
-  return true
-end
-
--- Deletes the key, which `gone` was the last to hold, and passes it on.
+-- Deletes the key, which `gone` was the last to hold, and wakes whoever is next.
 local function free(key, queue, gone)
   call('DEL', key)
   wake_redisson(key, queue)
-  local places = read_places(queue)
-  if #places > 0 and not grant_directly(key, queue, places[1]) then wake_next(key, places, gone) end
+  wake_next(key, read_places(queue), gone)
 end
 
 local SOLE_HOLDER = { kind = EXCLUSIVE, weight = 1 }
