@@ -4,16 +4,13 @@ import { Locker } from '../core/locker.js';
 import { Locks } from '../setup/create-locks.js';
 import { resolveSettings } from '../setup/settings.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
-import { type Invocation, parseInvocation, USAGE } from './arguments.js';
-import { type Command, EXIT } from './command.js';
-import { doctor } from './doctor.command.js';
-import { list, show } from './inspect.command.js';
-import { readOptions } from './options.js';
-import { Output, tell } from './output.js';
-import { unlock } from './unlock.command.js';
-import { watch } from './watch.command.js';
+import { list, show, unlock, watch } from './commands.js';
+import { doctor } from './doctor.js';
+import { EXIT, parseInvocation, readOptions, USAGE } from './invocation.js';
+import { tell } from './output.js';
 
-const COMMANDS: Record<Invocation['command'], Command> = { list, show, watch, unlock, doctor };
+/** Each resolves with the exit code. */
+const COMMANDS = { list, show, watch, unlock, doctor };
 
 /** A command reports what went wrong itself, and once. */
 const SILENT = { warn: () => undefined, error: () => undefined };
@@ -30,8 +27,7 @@ async function main(args: string[]): Promise<number> {
     new RedisLockStore({ ...settings, redis: settings.redis!, acceptsReadOnly: true });
   const locks = new Locks(new Locker(store, { ...settings, logger: SILENT }));
   try {
-    const output = new Output(invocation.flags.json === true);
-    return await COMMANDS[invocation.command]({ ...invocation, locks, settings, output });
+    return await COMMANDS[invocation.command]({ ...invocation, locks, settings });
   } finally {
     await locks.close();
   }

@@ -1,3 +1,6 @@
+import type { LockHolder, LockInfo } from '../core/lock.js';
+import type { Flags } from './invocation.js';
+
 /** Control characters, and the invisible ones that reorder or break a line. */
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
 
@@ -9,15 +12,13 @@ const SETTING_NAMES = {
   'redis.tls.servername or ': '',
 };
 
-/** Keys and labels are other people's text, so all that is printed passes through `printable`. */
-export class Output {
-  constructor(private readonly json: boolean) {}
-
-  /** Prints `data` as one line of JSON, or else `rows` as a table. */
-  print(data: unknown, rows: string[][]): void {
-    const lines = this.json ? [printable(JSON.stringify(data))] : align(rows);
-    process.stdout.write(lines.map((line) => `${line}\n`).join(''));
-  }
+/**
+ * Prints `data` as one line of JSON, or else `rows` as a table. Keys and labels are other people's
+ * text, so all that is printed passes through `printable`.
+ */
+export function print({ json }: Flags, data: unknown, rows: string[][]): void {
+  const lines = json ? [printable(JSON.stringify(data))] : align(rows);
+  process.stdout.write(lines.map((line) => `${line}\n`).join(''));
 }
 
 /** For the person at the terminal, and not for a pipe. */
@@ -44,4 +45,51 @@ function align(rows: string[][]): string[] {
   const pad = (cell: string, i: number, row: string[]): string =>
     i === row.length - 1 ? cell : cell.padEnd(widths[i]!);
   return cells.map((row) => row.map(pad).join('  '));
+}
+
+/** A value that names no holder, such as a SETNX lock, still keeps callers out. */
+export function holdersOrNobody(lock: LockInfo): (LockHolder | undefined)[] {
+  return lock.holders.length > 0 ? lock.holders : [undefined];
+}
+
+export function nameOf(holder: LockHolder | undefined): string {
+  if (!holder) return "another client's value";
+  return holder.label ?? `another client, ${holder.owner}`;
+}
+
+/** A row for each holder. */
+export function tableOf(locks: LockInfo[]): string[][] {
+  const rows = locks.flatMap((lock) =>
+    holdersOrNobody(lock).map((holder) => [
+      lock.key,
+      nameOf(holder),
+      holder?.since ? duration(Date.now() - holder.since) : '-',
+      expiry(lock),
+      String(lock.waiting),
+    ]),
+  );
+  return [['KEY', 'HOLDER', 'HELD FOR', 'EXPIRES', 'WAITING'], ...rows];
+}
+
+export function detailsOf(lock: LockInfo): string[][] {
+  const holders = holdersOrNobody(lock).flatMap((holder) => {
+    const { since, token } = holder ?? {};
+    const rows = [['Holder', nameOf(holder)]];
+    if (since)
+      rows.push(['  since', `${new Date(since).toJSON()} (${duration(Date.now() - since)})`]);
+    if (token) rows.push(['  token', String(token)]);
+    return rows;
+  });
+  return [['Key', lock.key], ...holders, ['Expires', expiry(lock)], ['Waiting', `${lock.waiting}`]];
+}
+
+function expiry({ ttlMs }: LockInfo): string {
+  return ttlMs === Infinity ? 'never' : `in ${duration(ttlMs)}`;
+}
+
+/** Never negative, though the holder's clock may be ahead of this one. */
+function duration(ms: number): string {
+  const seconds = Math.max(ms, 0) / 1000;
+  if (seconds < 120) return `${seconds.toFixed(1)} s`;
+  return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
 }

@@ -61,6 +61,26 @@ describe('nest-lock on a single server', () => {
     });
   });
 
+  it("points from a user's id to the user's lock, if that is held", async () => {
+    await hold('asset:42');
+    const runs = await Promise.all(
+      [
+        ['show', '42'],
+        ['unlock', '042', '--yes'],
+        ['list', '42'],
+        ['show', '43'],
+      ].map((args) => nestLock(args, env)),
+    );
+    const hint = expect.stringContaining('Did you mean asset:42?');
+    expect(runs).toMatchObject([
+      { code: 1, stdout: '42 is not held.\n', stderr: hint },
+      { code: 1, stderr: hint },
+      { code: 0, stderr: hint },
+      { code: 1, stderr: '' },
+    ]);
+    expect(await locks.isLocked('asset:42')).toBe(true);
+  });
+
   it('lists its own and foreign locks in order, by SCAN', async () => {
     await Promise.all([hold('asset:3'), hold('order:1')]);
     await server.client.hset('lock:asset:1', JAVA, 1);

@@ -5,11 +5,13 @@ import { describe, expect, test } from '@jest/globals';
 import { TerminusModule } from '@nestjs/terminus';
 import { LockHealthIndicator } from 'nestjs-distributed-lock/health';
 import { postgresLockSchema, PostgresLockStore } from 'nestjs-distributed-lock/postgres';
+import { Client } from 'pg';
 import { times } from '../contract/suite/helpers.js';
 import { nestLock } from '../ops/nest-lock.js';
 import { startApp } from '../support/app.js';
 import { startPgBouncer } from '../support/pgbouncer.mjs';
 import { startRedis } from '../support/redis-server.mjs';
+import { until } from '../support/wait.mjs';
 import { usePostgres } from './fixture.js';
 
 const pg = usePostgres();
@@ -130,7 +132,7 @@ describe('nest-lock', () => {
     expect([code, stderr]).toEqual([3, expect.stringContaining('has no lock tables')]);
   });
 
-  test('doctor tells of fsync, and of wake-ups that a pooler drops', async () => {
+  test('doctor tells of fsync, and of what a pooler costs', async () => {
     await pg.open().connect();
     const pgBouncer = await startPgBouncer(pg.server);
     pg.afterTest(() => pgBouncer.stop());
@@ -140,9 +142,39 @@ describe('nest-lock', () => {
       const { stdout } = await nestLock(['doctor', '--json', '--url', url], env);
       return Object.fromEntries(JSON.parse(stdout).map(({ check, status }) => [check, status]));
     });
-    const both = { locking: 'ok', persistence: 'warn', replicas: 'ok', vacuum: 'ok' };
+    const both = { locking: 'ok', tables: 'ok', persistence: 'warn', replicas: 'ok', vacuum: 'ok' };
     expect(direct).toMatchObject({ ...both, 'wake-ups': 'ok' });
-    expect(pooled).toMatchObject({ ...both, 'wake-ups': 'warn' });
+    expect(direct).not.toHaveProperty('pool');
+    expect(pooled).toMatchObject({ ...both, 'wake-ups': 'warn', pool: 'warn' });
+  });
+
+  async function statusOf(check, url, schema = 'nest_lock') {
+    const env = { ...PATIENT, LOCK_DATABASE_SCHEMA: schema };
+    const { stdout } = await nestLock(['doctor', '--json', '--url', url], env);
+    return JSON.parse(stdout).find((finding) => finding.check === check).status;
+  }
+
+  test('doctor tells a standby from a logical consumer, also as a plain user', async () => {
+    await pg.query(`CREATE USER plain PASSWORD 'hunter2'; CREATE SCHEMA AUTHORIZATION plain`);
+    const connectionString = as('plain:hunter2');
+    await pg.open({ connectionString, schema: 'plain' }).connect();
+    const replicasWith = async (replication) => {
+      const sender = new Client({ connectionString: pg.database.url, replication } as any);
+      await sender.connect();
+      expect(await pg.query('SELECT FROM pg_stat_replication')).toHaveLength(1);
+      const status = await statusOf('replicas', connectionString, 'plain');
+      await sender.end();
+      await until(async () => (await pg.query('SELECT FROM pg_stat_replication')).length === 0);
+      return status;
+    };
+    expect(await replicasWith('database')).toBe('ok');
+    expect(await replicasWith('true')).toBe('warn');
+  });
+
+  test("doctor takes fsync = off for normal on a server with Neon's settings", async () => {
+    await pg.open().connect();
+    const url = `${pg.database.url}?options=-c%20neon.timeline_id%3Db93d7329`;
+    expect(await statusOf('persistence', url)).toBe('ok');
   });
 });
 

@@ -20,11 +20,14 @@ export function usePostgres(serverOptions?) {
     newSchema: () => `schema_${++schemas}`,
     urlOn: (port) => pg.database.url.replace(/:\d+/, `:${port}`),
 
-    /** An app that has not connected yet. */
-    open(storeOptions = {}, options = {}) {
+    /** An app that has not connected yet, of this code or of a release. */
+    open(storeOptions = {}, options = {}, library = { createLocks, PostgresLockStore }) {
       const record = (message) => void pg.logs.push(message);
-      const locks = createLocks({
-        store: new PostgresLockStore({ connectionString: pg.database.url, ...storeOptions }),
+      const locks = library.createLocks({
+        store: new library.PostgresLockStore({
+          connectionString: pg.database.url,
+          ...storeOptions,
+        }),
         defaults: { waitMs: 20_000, leaseMs: 60_000 },
         commandTimeoutMs: 10_000,
         shutdownTimeoutMs: 0,
@@ -49,8 +52,8 @@ export function usePostgres(serverOptions?) {
       await until(async () => (await pg.query(left)).length === 0);
     },
 
-    async session() {
-      const client = new Client(pg.database.url).on('error', () => {});
+    async session(url = pg.database.url) {
+      const client = new Client(url).on('error', () => {});
       await client.connect();
       pg.afterTest(() => client.end());
       return client;

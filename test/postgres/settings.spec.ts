@@ -21,6 +21,13 @@ describe('PostgresLockStore', () => {
     { connectionString: URL.replace('hunter2', 'hunter2@%2F'), schema: ' ' },
     { host: '127.0.0.1', port: '6543', database: 'shop', password: 'hunter2', max: 20 },
     new Pool({ connectionString: URL }).options,
+    { connectionString: 'postgres://127.0.0.1', port: 6543, database: 'shop', password: 'hunter2' },
+    {
+      connectionString: URL.replace('hunter2', 'hunter2,x'),
+      host: 'other',
+      port: 1,
+      database: 'x',
+    },
   ])('names the same locks by one id, and shows no password (%#)', (options: any) => {
     const store = new PostgresLockStore(options);
     expect(store.id).toBe(ID);
@@ -41,6 +48,13 @@ describe('PostgresLockStore', () => {
       { connectionString: URL.replace('hunter2', `12${sign}hunter2`) },
       /Percent-encode/,
     ]),
+    [{ connectionString: URL.replace('/shop', ',127.0.0.1:6544/shop') }, /one host/],
+    [{ connectionString: 'postgres:///shop?host=127.0.0.1,127.0.0.2' }, /one host/],
+    [{ connectionString: 'postgres:///shop' }, /names no host.*\?host=/],
+    [{ connectionString: `${URL}?dbname=other` }, /no dbname/],
+    [{ connectionString: 'postgres://?service=shop' }, /no service/],
+    [{ connectionString: 'host=127.0.0.1 password=hunter2' }, /must look like postgres:/],
+    [{ connectionString: `${URL}?connect_timeout=soon` }, /connect_timeout must be/],
     [{ url: URL }, /has no 'url'/],
     [{ host: '127.0.0.1', port: 'five' }, /port must be/],
     [{ connectionString: URL, schema: 'a"; DROP TABLE b; --' }, /schema must be/],
@@ -89,8 +103,8 @@ describe('LOCK_DATABASE_URL', () => {
   });
 });
 
-// A database that has version 1 never runs this SQL again, so a change needs a migration step.
-test('the SQL of schema version 1 has not changed', () => {
+// A database that has all the names in this SQL never runs it again, so a change must add one.
+test('the SQL of the schema has not changed', () => {
   const hash = createHash('sha256').update(postgresLockSchema()).digest('hex');
-  expect(hash.slice(0, 16)).toBe('9aa2d61675e77332');
+  expect(hash.slice(0, 16)).toBe('28f7fe0fcca0cad3');
 });

@@ -24,6 +24,8 @@ test('an exclusive grant is stored as the manual says', async () => {
       expires_at: expect.anything(),
       shared_until: null,
       queue: '{}',
+      generation: Infinity,
+      changes: 0,
     },
   ]);
 });
@@ -43,6 +45,93 @@ test("a tick's requests are one transaction", async () => {
   const locks = pg.open({ schema });
   await times(100, (i) => locks.acquire(`key:${i}`));
   expect(await pg.query(`SELECT DISTINCT xmin::text FROM ${schema}.nest_locks`)).toHaveLength(1);
+});
+
+test('renewals, then releases and hand-overs, go ahead of a flood of new calls', async () => {
+  const store = new PostgresLockStore({ connectionString: pg.database.url });
+  const app = new App(store, 'flood', 'lock:');
+  pg.afterTest(() => app.store.close(0));
+  await app.store.check!();
+  const answered: string[] = [];
+  const send = (name, count, request) =>
+    times(count, (i) => request(`flood:${i}`).then(() => answered.push(name)));
+  await Promise.all([
+    send('acquire', 1000, (key) => app.ask(undefined, { key })),
+    send('release', 200, (key) => app.store.release(key, 'earlier')),
+    send('transfer', 1, (key) => app.store.transfer!(key, 'earlier', app.claim())),
+    send('renew', 1, (key) => app.store.renew(key, 'earlier', 1000)),
+  ]);
+  expect([...new Set(answered)]).toEqual(['renew', 'release', 'transfer', 'acquire']);
+  expect(answered.indexOf('acquire')).toBe(202);
+});
+
+describe('a key that changes often', () => {
+  const key = Buffer.from('lock:busy').toString('hex');
+  const apply = (s, app, requests) =>
+    `SELECT ${s}.nest_lock_apply('${app}', '${JSON.stringify(requests.map((r) => ({ key, ...r })))}')`;
+  const acquire = (kind, owner, waiting = 0) => {
+    const claims = [{ owner, ms: 60_000, label: '', weight: 1 }];
+    return { do: 'acquire', kind, claims, spare: 0, waiting, pollMs: 200, listens: true };
+  };
+
+  test.each(['write:1', 'write:3', 'read:0'])(
+    'costs no more behind an open snapshot, as its dead rows grow (%s)',
+    async (kind) => {
+      const [s, report, session] = [pg.newSchema(), await pg.session(), await pg.session()];
+      await pg.open({ schema: s }).connect();
+      await report.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+      if (kind !== 'write:1') await session.query(apply(s, 'a', [acquire(kind, 'stays')]));
+      const pagesOf = async (count) => {
+        const cycles = Array.from({ length: count }, (_, i) => [
+          acquire(kind, `${i}`),
+          acquire('write:1', 'refused', 1),
+          { do: 'renew', owner: `${i}`, ms: 60_000 },
+          { do: 'inspect' },
+          { do: 'release', owner: `${i}` },
+          { do: 'leave' },
+        ]);
+        const explain = `EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) ${apply(s, 'a', cycles.flat())}`;
+        const [{ Plan }] = (await session.query(explain)).rows[0]['QUERY PLAN'];
+        return Plan['Shared Hit Blocks'] + Plan['Shared Read Blocks'];
+      };
+      await pagesOf(50);
+      const early = await pagesOf(50);
+      await pagesOf(1000);
+      expect(await pagesOf(50)).toBeLessThan(2 * early);
+    },
+  );
+
+  test('gets no second row from a rival that waited for its first', async () => {
+    const [s, session] = [pg.newSchema(), await pg.session()];
+    const rival = pg.open({ schema: s });
+    await rival.connect();
+    const readers = Array.from({ length: 100 }, (_, i) => acquire('read:0', `${i}`));
+    await session.query(`BEGIN; ${apply(s, 'a', readers)}`);
+    const asked = rival.tryAcquire('busy');
+    await pg.blocked(1);
+    await session.query('COMMIT');
+    expect(await asked).toBeNull();
+    expect((await rival.inspect('busy'))!.holders).toHaveLength(100);
+    const rows = await pg.query(`SELECT isfinite(generation) AS moved FROM ${s}.nest_locks`);
+    expect(rows).toEqual([{ moved: true }]);
+  });
+
+  test('keeps out a rival, and is released, by requests that waited while it moved', async () => {
+    const [s, session] = [pg.newSchema(), await pg.session()];
+    const [holder, rival] = [pg.open({ schema: s }), pg.open({ schema: s })];
+    const lock = await holder.acquire('busy');
+    const whileMoving = async (call) => {
+      const polls = Array.from({ length: 100 }, () => acquire('write:1', 'refused'));
+      await session.query(`BEGIN; ${apply(s, 'a', polls)}`);
+      const answer = call();
+      await pg.blocked(1);
+      await session.query('COMMIT');
+      return answer;
+    };
+    expect(await whileMoving(() => rival.tryAcquire('busy'))).toBeNull();
+    await whileMoving(() => lock.extend(90_000));
+    expect(await whileMoving(() => lock.release())).toBe(true);
+  });
 });
 
 test.each(['write', 'read'] as const)(
@@ -113,6 +202,22 @@ describe('the sweep', () => {
     await pg.query(`UPDATE ${schema}.nest_locks SET last_token = 1`);
     await locks.close();
     expect(await pg.query(`SELECT FROM ${schema}.nest_locks`)).toEqual([]);
+  });
+
+  test('rests while a snapshot from before the last one is open', async () => {
+    const [s, report] = [pg.newSchema(), await pg.session()];
+    await pg.open({ schema: s }).connect();
+    // Changing the row of nest_lock_meta stands for a sweep that ended a minute ago.
+    await report.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
+    await pg.query(`UPDATE ${s}.nest_lock_meta SET swept_at = now() - interval '1 minute';
+      INSERT INTO ${s}.nest_locks (key) VALUES ('idle')`);
+    const leftBySweep = async () => {
+      await pg.query(`SELECT ${s}.nest_lock_sweep()`);
+      return (await pg.query(`SELECT FROM ${s}.nest_locks`)).length;
+    };
+    expect(await leftBySweep()).toBe(1);
+    await report.query('COMMIT');
+    expect(await leftBySweep()).toBe(0);
   });
 
   test('runs unasked, removes what is idle and nothing else, and vacuums', async () => {

@@ -16,15 +16,21 @@ export function pgBouncerProgram() {
 /**
  * Starts PgBouncer in transaction mode, in front of the server on `postgres.port`. `urlOf(database)`
  * is the way through it to one of `createDatabase()`. Transactions take the server's sessions in
- * turn, so nothing that depends on a session can work by luck.
+ * turn, so nothing that depends on a session can work by luck. `aliases` gives databases further
+ * names, each with a pool of its own.
  */
-export async function startPgBouncer(postgres, { poolSize = 4 } = {}) {
+export async function startPgBouncer(postgres, { poolSize = 4, aliases = {} } = {}) {
   const program = pgBouncerProgram();
   const options = await serverFolder();
   const port = await freePort();
+  const target = `host=127.0.0.1 port=${postgres.port} user=wallet`;
+  const named = Object.entries(aliases).map(
+    ([alias, { name }]) => `${alias} = ${target} dbname=${name}`,
+  );
   const config = `
 [databases]
-* = host=127.0.0.1 port=${postgres.port} user=wallet
+${named.join('\n')}
+* = ${target}
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = ${port}

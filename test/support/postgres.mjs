@@ -62,8 +62,8 @@ export async function startPostgres({ fsync = false, settings = {} } = {}) {
   const data = join(options.cwd, 'data');
   const setUp = ['--pgdata=data', '--username=wallet', '--auth=trust', '--no-sync'];
   await promisify(execFile)(join(programs, 'initdb'), setUp, options);
-  const rules = ['wallet 127.0.0.1/32 trust', 'all 127.0.0.1/32 md5'];
-  await writeFile(join(data, 'pg_hba.conf'), rules.map((rule) => `host all ${rule}\n`).join(''));
+  const rules = ['all,replication wallet 127.0.0.1/32 trust', 'all all 127.0.0.1/32 md5'];
+  await writeFile(join(data, 'pg_hba.conf'), rules.map((rule) => `host ${rule}\n`).join(''));
 
   const port = await freePort();
   const args = ['-D', 'data', '-h', '127.0.0.1', '-p', String(port), '-k', ''];

@@ -1,17 +1,21 @@
-import type { StoreError } from '../../core/store.js';
-import { unsent } from './failures.js';
-import type { Link } from './link.js';
-import { literal, transaction } from './sql.js';
+import { StoreError } from '../../core/store.js';
+import { type Link, literal, transaction } from './link.js';
 
 /** Larger batches save little more, keep rows locked for longer, and leave the app waiting. */
 const MAX_BATCH = 128;
 
 /** What schema/apply.ts takes. */
 export interface Request {
-  do: 'acquire' | 'renew' | 'release' | 'transfer' | 'leave' | 'inspect';
+  do: keyof typeof RANK;
   key: string;
   [field: string]: unknown;
 }
+
+/**
+ * Lower goes first. No burst of calls can then cost a holder its lock, and no burst of new calls can
+ * keep a lock from the next app. `leave` stays behind the acquire whose place it gives up.
+ */
+const RANK = { renew: 0, release: 1, transfer: 1, acquire: 2, leave: 2, inspect: 2 } as const;
 
 export type Wake = [app: string, key: string];
 
@@ -40,16 +44,14 @@ export interface BatcherOptions {
  * come while a statement is out form the next.
  */
 export class Batcher {
-  /** Renewals go first, so that a burst of new calls can't cost a holder its lock. */
-  private readonly renewals: Pending[] = [];
-  private readonly others: Pending[] = [];
+  private readonly queues: [Pending[], Pending[], Pending[]] = [[], [], []];
   private sending: Promise<void> | undefined;
 
   constructor(private readonly options: BatcherOptions) {}
 
   run<T>(request: Request): Promise<T> {
     return new Promise((resolve, reject) => {
-      (request.do === 'renew' ? this.renewals : this.others).push({ request, resolve, reject });
+      this.queues[RANK[request.do]].push({ request, resolve, reject });
       this.sending ??= this.sendAll();
     });
   }
@@ -60,7 +62,7 @@ export class Batcher {
   }
 
   private get isEmpty(): boolean {
-    return this.renewals.length + this.others.length === 0;
+    return this.queues.every((queue) => queue.length === 0);
   }
 
   private async sendAll(): Promise<void> {
@@ -82,8 +84,9 @@ export class Batcher {
   }
 
   private take(count: number): Pending[] {
-    const batch = this.renewals.splice(0, count);
-    return batch.concat(this.others.splice(0, count - batch.length));
+    let batch: Pending[] = [];
+    for (const queue of this.queues) batch = batch.concat(queue.splice(0, count - batch.length));
+    return batch;
   }
 
   private send(batch: Pending[]): Promise<string> {
@@ -96,8 +99,9 @@ export class Batcher {
   /** Those behind a failed batch fail with it, or each batch would wait out a timeout of its own. */
   private fail(batch: Pending[], error: StoreError): void {
     for (const pending of batch) pending.reject(error);
-    const failure = unsent(error);
-    for (const pending of this.take(Infinity)) pending.reject(failure);
+    const { message, permanent, cause } = error;
+    const unsent = new StoreError(message, { permanent, cause, noEffect: true });
+    for (const pending of this.take(Infinity)) pending.reject(unsent);
   }
 }
 

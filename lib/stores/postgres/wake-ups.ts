@@ -1,8 +1,7 @@
 import type pg from 'pg';
 import type { Wake } from './batcher.js';
-import { Link } from './link.js';
+import { Link, literal } from './link.js';
 import type { PostgresSettings } from './settings.js';
-import { literal } from './sql.js';
 
 /** After a failure, waiters poll for this long before the app tries to listen again. */
 const RETRY_MS = 1000;
@@ -34,7 +33,7 @@ export class WakeUps {
 
   constructor(private readonly options: WakeUpsOptions) {
     this.link = new Link(options.settings, {
-      prepare: async (client) => void client.on('notification', (message) => this.hear(message)),
+      onNotification: (message) => this.hear(message),
       onLoss: () => (this.state = { name: 'off', retryAt: 0 }),
     });
   }
@@ -45,6 +44,8 @@ export class WakeUps {
 
   /** For an app that has a place in some queue. */
   listen(): void {
+    // Only sending shows that a load balancer has forgotten the connection.
+    this.link.checkIfIdle(this.options.timeoutMs);
     if (this.state.name !== 'off' || performance.now() < this.state.retryAt) return;
     const { appId, requests, timeoutMs } = this.options;
     this.state = { name: 'unproven' };

@@ -1,46 +1,49 @@
-/** How much later than promised an app may ask again, and still have its place. */
-const PLACE_GRACE_MS = 800;
+import { PLACE_GRACE_MS } from '../../../core/store.js';
 
 /**
  * Both functions take `{ kind, claims: [{ owner, ms, label, weight }], spare, waiting, pollMs,
  * listens }`. A token is the largest of the key's last plus one, the clock and `least_token`.
  */
 export const acquire = (s: string): string => `
--- The usual case in one statement: an exclusive claim on a key that nobody holds or waits for.
--- Returns the token, or NULL. The last token is read under the row's lock.
-CREATE FUNCTION ${s}.nest_lock_take_free(lock_key bytea, request jsonb, least_token bigint)
+-- The usual case: an exclusive claim on a key that nobody holds or waits for. Returns the token,
+-- or NULL.
+CREATE OR REPLACE FUNCTION ${s}.nest_lock_take_free(
+  lock_key bytea, request jsonb, least_token bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-  moment timestamptz := clock_timestamp();
-  first_token bigint := greatest(${s}.nest_lock_micros(moment), least_token);
-  spare integer := request->'spare';
+  entry ${s}.nest_locks := ${s}.nest_lock_find(lock_key);
   claim jsonb := request->'claims'->0;
-  new_owner text := claim->>'owner';
-  new_label text := claim->>'label';
-  expiry timestamptz := ${s}.nest_lock_after(claim->>'ms');
 BEGIN
-  INSERT INTO ${s}.nest_locks AS old (key, last_token, owner, token, label, since, expires_at)
-  VALUES (lock_key, first_token + spare, new_owner, first_token, new_label, moment, expiry)
-  ON CONFLICT (key) DO UPDATE SET
-    token = greatest(old.last_token + 1, first_token),
-    last_token = greatest(old.last_token + 1, first_token) + spare,
-    owner = new_owner, label = new_label, since = moment, expires_at = expiry
-  WHERE old.owner IS NULL AND old.shared_until IS NULL AND cardinality(old.queue) = 0
-  RETURNING token INTO first_token;
-  RETURN first_token;
+  IF entry.owner IS NOT NULL OR entry.shared_until IS NOT NULL OR cardinality(entry.queue) > 0 THEN
+    RETURN NULL;
+  END IF;
+  entry.owner := claim->>'owner'; entry.label := claim->>'label';
+  entry.since := clock_timestamp(); entry.expires_at := ${s}.nest_lock_after(claim->>'ms');
+  entry.token := greatest(entry.last_token + 1, ${s}.nest_lock_micros(entry.since), least_token);
+  entry.last_token := entry.token + (request->'spare')::integer;
+  IF entry.key IS NULL THEN
+    entry.key := lock_key;
+    RETURN CASE WHEN ${s}.nest_lock_insert(entry) THEN entry.token END;
+  END IF;
+  UPDATE ${s}.nest_locks SET
+    last_token = entry.last_token, owner = entry.owner, token = entry.token, label = entry.label,
+    since = entry.since, expires_at = entry.expires_at, changes = changes + 1
+  WHERE key = lock_key AND generation = entry.generation;
+  RETURN entry.token;
 END $$;
 
 -- Returns { granted, token }, and with a refusal also { retryInMs, holder, heldMs }.
-CREATE FUNCTION ${s}.nest_lock_acquire(lock_key bytea, app text, request jsonb, least_token bigint)
+CREATE OR REPLACE FUNCTION ${s}.nest_lock_acquire(
+  lock_key bytea, app text, request jsonb, least_token bigint)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
   wanted text := request->>'kind';
   claims jsonb := request->'claims';
   asked integer := jsonb_array_length(claims);
   waiting integer := request->'waiting';
-  entry ${s}.nest_locks;
+  entry ${s}.nest_locks := ${s}.nest_lock_entry(lock_key);
   holder ${s}.nest_lock_holders;
-  moment timestamptz;
+  moment timestamptz := clock_timestamp();
   place ${s}.nest_lock_place;
   mine ${s}.nest_lock_place;
   ahead ${s}.nest_lock_place[] := '{}';
@@ -52,19 +55,16 @@ DECLARE
   granted integer := 0;
   first_token bigint;
 BEGIN
-  PERFORM ${s}.nest_lock_row(lock_key);
-  SELECT * INTO entry FROM ${s}.nest_locks WHERE key = lock_key;
-  moment := clock_timestamp();
-
   -- What has expired is removed, so that it stays gone if the clock is set back.
   IF entry.expires_at <= moment THEN entry.owner := NULL; END IF;
   IF entry.owner IS NOT NULL THEN
     ahead_kind := 'write:1'; ahead_weight := 1; retry_at := entry.expires_at;
   ELSIF entry.shared_until IS NOT NULL THEN
-    DELETE FROM ${s}.nest_lock_shares WHERE key = lock_key AND expires_at <= moment;
+    DELETE FROM ${s}.nest_lock_shares
+    WHERE key = lock_key AND generation = entry.generation AND expires_at <= moment;
     SELECT min(kind), sum(weight), min(expires_at), max(expires_at)
     INTO ahead_kind, ahead_weight, retry_at, entry.shared_until
-    FROM ${s}.nest_lock_shares WHERE key = lock_key;
+    FROM ${s}.nest_lock_shares WHERE key = lock_key AND generation = entry.generation;
   END IF;
   ahead_weight := coalesce(ahead_weight, 0);
   all_kind := ahead_kind; all_weight := ahead_weight;
@@ -99,7 +99,7 @@ BEGIN
     ELSE
       INSERT INTO ${s}.nest_lock_shares
       VALUES (lock_key, claim->>'owner', wanted, claim_weight, first_token + granted,
-        claim->>'label', moment, ${s}.nest_lock_after(claim->>'ms'))
+        claim->>'label', moment, ${s}.nest_lock_after(claim->>'ms'), entry.generation)
       RETURNING greatest(entry.shared_until, expires_at) INTO entry.shared_until;
     END IF;
     ahead_kind := wanted; ahead_weight := ahead_weight + claim_weight;
@@ -120,11 +120,12 @@ BEGIN
   UPDATE ${s}.nest_locks SET
     last_token = entry.last_token, owner = entry.owner, token = entry.token, label = entry.label,
     since = entry.since, expires_at = entry.expires_at, shared_until = entry.shared_until,
-    queue = ahead || behind
-  WHERE key = lock_key;
+    queue = ahead || behind, changes = changes + greatest(granted, 1)
+  WHERE key = lock_key AND generation = entry.generation;
 
   IF granted = asked THEN RETURN jsonb_build_object('granted', granted, 'token', first_token); END IF;
-  SELECT * INTO holder FROM ${s}.nest_lock_holders WHERE key = lock_key LIMIT 1;
+  SELECT * INTO holder FROM ${s}.nest_lock_holders
+  WHERE key = lock_key AND generation = entry.generation LIMIT 1;
   RETURN jsonb_strip_nulls(jsonb_build_object(
     'granted', granted,
     'token', CASE WHEN granted > 0 THEN first_token ELSE 0 END,

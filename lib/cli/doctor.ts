@@ -5,9 +5,8 @@ import { KeyNames } from '../stores/redis/format/key-names.js';
 import { Link } from '../stores/redis/connection/link.js';
 import { isHeldOff } from '../stores/redis/connection/failures.js';
 import { nodesOf } from '../stores/redis/connection/topology.js';
-import { type CommandContext, EXIT } from './command.js';
-import { inCommandTerms } from './output.js';
-import { usesPostgres } from './postgres/options.js';
+import { type CommandContext, EXIT, usesPostgres } from './invocation.js';
+import { inCommandTerms, print } from './output.js';
 import { checkPrimary, type Finding } from './primary-checks.js';
 import { checkScript } from './script-check.js';
 
@@ -29,7 +28,7 @@ export async function doctor(context: CommandContext): Promise<number> {
     check,
     server ? `${server}: ${detail}` : detail,
   ]);
-  context.output.print(findings, rows);
+  print(context.flags, findings, rows);
   return exitCode;
 }
 
@@ -37,7 +36,7 @@ async function* examinePostgres(context: CommandContext): AsyncIterable<Finding>
   await context.locks.connect();
   yield { check: 'reachability', status: 'ok', detail: `${context.settings.store!.id} answers.` };
   yield* checkLocks(context);
-  const { checkPostgres } = await import('./postgres/checks.js');
+  const { checkPostgres } = await import('./postgres-checks.js');
   yield* await checkPostgres(context);
 }
 

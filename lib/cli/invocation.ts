@@ -1,5 +1,10 @@
 import { parseArgs } from 'node:util';
 import { LockConfigError } from '../core/errors.js';
+import { isUnset } from '../core/options/values.js';
+import type { Locks } from '../setup/create-locks.js';
+import type { DistributedLockOptions } from '../setup/module-options.js';
+import { lockOptionsFromConfig } from '../setup/options-from-config.js';
+import type { LockSettings } from '../setup/settings.js';
 
 export const USAGE = `Usage: nest-lock COMMAND [options]
 
@@ -34,6 +39,8 @@ Exit codes
   3  The store can't be reached, or refuses
 `;
 
+export const EXIT = { yes: 0, no: 1, usage: 2, unavailable: 3 } as const;
+
 const OPTIONS = {
   url: { type: 'string' },
   cluster: { type: 'boolean' },
@@ -61,6 +68,11 @@ export interface Invocation {
   /** KEY or START, and '' if there is none. */
   operand: string;
   flags: Flags;
+}
+
+export interface CommandContext extends Invocation {
+  locks: Locks;
+  settings: LockSettings;
 }
 
 /** `undefined` asks for the usage. No error quotes an argument, which may be a misplaced URL. */
@@ -91,4 +103,69 @@ function parse(args: string[]): Parsed {
 
 function misuse(message: string): LockConfigError {
   return new LockConfigError(`${message} See nest-lock --help.`);
+}
+
+/** The module's options, from the module's variables, with the flags on top. */
+export async function readOptions(flags: Flags): Promise<DistributedLockOptions> {
+  if (flags.env !== undefined) loadVariables(flags.env);
+  // `--url "$UNSET"` must not fall back to another server.
+  if (flags.url !== undefined && isUnset(flags.url)) throw new LockConfigError('--url is empty.');
+  const options = usesPostgres(flags) ? await postgresOptions(flags) : redisOptions(flags);
+  return { ...options, keyPrefix: flags['key-prefix'] ?? options.keyPrefix };
+}
+
+/** `--url` decides if it is given. Call this after `--env` has been read. */
+export function usesPostgres({ url }: Flags): boolean {
+  if (url === undefined) return !isUnset(process.env.LOCK_DATABASE_URL);
+  return /^\s*postgres(ql)?:/i.test(url);
+}
+
+/** Variables that are already set win, as they do with Nest's `ConfigModule`. */
+function loadVariables(file: string): void {
+  try {
+    process.loadEnvFile(file);
+  } catch (error) {
+    throw new LockConfigError(`--env can't be read: ${(error as NodeJS.ErrnoException).code}.`);
+  }
+}
+
+async function postgresOptions({ url, cluster }: Flags): Promise<DistributedLockOptions> {
+  if (cluster) throw new LockConfigError('--cluster is for Redis, and this is PostgreSQL.');
+  const postgres = await import('../postgres/index.js').catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error;
+    throw new LockConfigError('PostgreSQL needs the pg package. Run: npm install pg');
+  });
+  // The command never creates tables: in the wrong database, it would report that all is free.
+  const overrides = { ...(url && { LOCK_DATABASE_URL: url }), LOCK_DATABASE_CREATE_SCHEMA: 'no' };
+  return fromVariables(postgres.lockOptionsFromConfig, overrides, url);
+}
+
+function redisOptions({ url, cluster }: Flags): DistributedLockOptions {
+  const noOthers = { REDIS_SENTINELS: '', REDIS_CLUSTER_NODES: '', LOCK_DATABASE_URL: '' };
+  const overrides = url ? { REDIS_URL: url, ...noOthers } : {};
+  const options = fromVariables(lockOptionsFromConfig, overrides, url);
+  if (options.redis === undefined) {
+    throw new LockConfigError(
+      'No Redis address. Pass --url or --env FILE, or set REDIS_URL, REDIS_HOST, ' +
+        'REDIS_SENTINELS or REDIS_CLUSTER_NODES; for PostgreSQL, LOCK_DATABASE_URL.',
+    );
+  }
+  if (!cluster || (!url && !isUnset(process.env.REDIS_CLUSTER_NODES))) return options;
+  if (isUnset(url ?? process.env.REDIS_URL)) {
+    throw new LockConfigError('--cluster needs --url or REDIS_URL.');
+  }
+  return { ...options, redis: { cluster: [options.redis as string] } };
+}
+
+function fromVariables(
+  read: typeof lockOptionsFromConfig,
+  overrides: NodeJS.ProcessEnv,
+  url: string | undefined,
+): DistributedLockOptions {
+  try {
+    return read({ get: (name) => overrides[name] ?? process.env[name] });
+  } catch (error) {
+    if (!url || !(error instanceof LockConfigError)) throw error;
+    throw new LockConfigError(error.message.replace(/REDIS_URL|LOCK_DATABASE_URL/, '--url'));
+  }
 }
