@@ -11,7 +11,7 @@ export interface Guard {
   watch(call: Call): GuardedCall | undefined;
   /** Fences one transaction by hand. `holds` are exclusive, distinct, and in key order. */
   fence(tx: FenceTransaction, holds: readonly Hold[]): Promise<void>;
-  /** Runs `fn` outside this engine's calls. */
+  /** Runs `fn` outside every call. */
   detached<T>(fn: () => T): T;
   close(): Promise<void>;
 }

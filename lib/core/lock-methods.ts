@@ -8,7 +8,10 @@ import { type IdType, readIdType, userAssetKey, type UserId } from './options/us
 /** What `LockService` and the result of `createLocks` can both do. */
 export abstract class LockMethods {
   /** @internal */
-  constructor(private readonly locker: Locker) {}
+  constructor(
+    private readonly locker: Locker,
+    private readonly databases: { addDatabase(client: object): Promise<void> },
+  ) {}
 
   /** Runs `fn` under the lock, releases it, and returns the result. */
   withLock<T>(
@@ -44,11 +47,16 @@ export abstract class LockMethods {
   }
 
   /**
-   * Call it first in a transaction. It records the token of every exclusive lock that the calling
+   * For MongoDB, and for a database library that the module can't reach. Call it first in a transaction. It records the token of every exclusive lock that the calling
    * code runs under, and throws `StaleTokenError` if a later holder has been there.
    */
   fence(tx: FenceTransaction): Promise<void> {
     return this.locker.fence(tx);
+  }
+
+  /** Fences a database client that was made after the boot. Resolves when its table is there. */
+  addDatabase(client: object): Promise<void> {
+    return this.databases.addDatabase(client);
   }
 
   /** Under `strict`, lets the calls that `fn` makes join the caller's locks, until it settles. */

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { ConfigurableModuleBuilder, Global, Module } from '@nestjs/common';
 import type { ConfigurableModuleAsyncOptions, DynamicModule, Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import type { LockEngine } from '../setup/lock-engine.js';
 import type { DistributedLockOptions } from '../setup/module-options.js';
 import { readConnectionName } from '../setup/settings.js';
@@ -35,13 +36,18 @@ function withConnection(module: DynamicModule, givenName: unknown): DynamicModul
   const providers: Provider[] = [
     {
       provide: LOCK_ENGINE,
-      inject: [LockConnections, LockErrorFilter, MODULE_OPTIONS_TOKEN],
+      inject: [LockConnections, LockErrorFilter, ModulesContainer, MODULE_OPTIONS_TOKEN],
       useFactory(
         connections: LockConnections,
         filter: LockErrorFilter,
+        modules: ModulesContainer,
         options: DistributedLockOptions,
       ): LockEngine {
         const engine = connections.add(name, options);
+        engine.fencing.candidates = () =>
+          [...modules.values()].flatMap(({ providers, controllers }) =>
+            [...providers.values(), ...controllers.values()].map(({ instance }) => instance),
+          );
         filter.register();
         return engine;
       },

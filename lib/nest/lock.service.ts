@@ -7,8 +7,8 @@ export class LockService extends LockMethods {
   readonly isStrict: boolean;
 
   /** @internal */
-  constructor({ locker, settings }: LockEngine) {
-    super(locker);
+  constructor({ locker, fencing, settings }: LockEngine) {
+    super(locker, fencing);
     this.isStrict = settings.strict;
   }
 }

@@ -18,11 +18,10 @@ function serverProgram() {
 }
 
 /**
- * Starts MariaDB in a temporary folder, or the MySQL server that $MYSQL_SERVER names. `url` logs in
+ * Starts MariaDB in a temporary folder, or the MySQL server whose program is given or in $MYSQL_SERVER. `url` logs in
  * as root, and names no database.
  */
-export async function startMariadb() {
-  const mysql = process.env.MYSQL_SERVER;
+export async function startMariadb(mysql = process.env.MYSQL_SERVER) {
   const program = mysql || serverProgram();
   const folder = await mkdtemp(join(tmpdir(), 'nest-lock-'));
   await mkdir(join(folder, 'data'));

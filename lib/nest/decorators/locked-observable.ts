@@ -1,5 +1,6 @@
 import { fromEvent, isObservable, Observable, of, takeUntil } from 'rxjs';
 import type { MonoTypeOperatorFunction } from 'rxjs';
+import { currentCall } from '../../fencing/fenced-call.js';
 
 /** True only during one `unsubscribe()`, which reaches every source before it returns. */
 let mustFinishLockedWork = false;
@@ -20,10 +21,13 @@ export function lockWhileSubscribed(
       if (signal.aborted) return;
       // An async wrapper below the lock turns the Observable into a promise of one.
       const produced = await produce();
-      if (signal.aborted) return;
-      await (isObservable(produced) ? produced : of(produced))
-        .pipe(takeUntil(fromEvent(signal, 'abort')))
-        .forEach((value) => subscriber.next(value));
+      if (!signal.aborted) {
+        await (isObservable(produced) ? produced : of(produced))
+          .pipe(takeUntil(fromEvent(signal, 'abort')))
+          .forEach((value) => subscriber.next(value));
+      }
+      // Unsubscribing does not stop a promise that the Observable has started.
+      if (signal.aborted) currentCall()?.abandon();
     }
 
     runLocked(work, signal).then(

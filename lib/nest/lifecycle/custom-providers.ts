@@ -52,6 +52,7 @@ export function attachToCustomProviders(
       attachIn(module);
       for (const imported of module.imports) lazy.add(imported);
     }
+    for (const { fencing } of connections.engines) fencing.search();
     return loaded;
   };
 }

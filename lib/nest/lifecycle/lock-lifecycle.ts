@@ -1,4 +1,4 @@
-import { Inject, Injectable } from '@nestjs/common';
+import { Inject, Injectable, Logger } from '@nestjs/common';
 import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import type { Locker } from '../../core/locker.js';
 import { createLockEngine, type LockEngine } from '../../setup/lock-engine.js';
@@ -29,9 +29,13 @@ export class LockLifecycle {
    */
   async beginStartUp(): Promise<void> {
     attachToCustomProviders(this.modules, this.loader, this.connections);
+    for (const { fencing } of this.connections.engines) fencing.search();
     await Promise.all(
       this.eagerEngines.map(async ({ settings }) => {
-        const { locker } = createLockEngine({ ...settings, logger: SILENT }, SILENT);
+        const { locker } = createLockEngine(
+          { ...settings, database: false, logger: SILENT },
+          SILENT,
+        );
         await locker.connect();
         await locker.close();
       }),
@@ -42,6 +46,11 @@ export class LockLifecycle {
   async finishStartUp(): Promise<void> {
     try {
       await Promise.all(this.eagerEngines.map(({ locker }) => locker.connect()));
+      // Only now, so that a fence table from the app's own migrations is there to be found.
+      const lines = await Promise.all(
+        this.connections.engines.map(({ fencing }) => fencing.start()),
+      );
+      for (const line of new Set(lines)) new Logger('DistributedLock').log(line);
     } catch (error) {
       await this.onAll((locker) => locker.close());
       throw error;

@@ -1,0 +1,168 @@
+import { LockConfigError, LockUnavailableError } from '../core/errors.js';
+import { outsideCallers } from '../core/runtime/context.js';
+import type { Client } from './clients/libraries.js';
+import { Patches } from './clients/patches.js';
+import { contexts } from './fenced-call.js';
+import type { Claim, FencedHold } from './fenced-hold.js';
+import { isAnswer, readTokens } from './protocol.js';
+import type { Session } from './session.js';
+import { anyOf, type FenceTable, type Wire } from './sql/dialect.js';
+import { within } from './time-limit.js';
+
+/** A deleted row refuses nobody, so no paused process may outlast this. */
+const KEEP_DAYS = 30;
+const ROWS_A_PAGE = 100;
+/** How long a statement in a transaction waits for another connection to find the table. */
+const FIND_MS = 1000;
+
+/** The library's statements do not pass the hook, or its driver is not known. */
+export class UnreachableError extends Error {
+  constructor(reason: string, options?: ErrorOptions) {
+    super(`${reason} Call locks.fence(tx) first in each transaction.`, options);
+  }
+}
+
+/** One of the app's database clients, with its wrapping and its fence table. Engines share it. */
+export class Database {
+  /** The engines whose holds are fenced here. */
+  readonly owners = new Set<object>();
+  /** This one, and any other whose client leads to the same connections. */
+  readonly clients = new Set<Database>([this]);
+  readonly patches = new Patches();
+  /** The connections that are claiming, and since when. */
+  readonly claiming = new Map<Session, number>();
+  /** Resolves when the hook is in place. */
+  readonly hooked: Promise<void>;
+  /** Until the last engine has closed. */
+  isHooked = true;
+  private table: FenceTable | undefined;
+
+  constructor(readonly client: Client) {
+    this.hooked = new Promise<void>((resolve) => resolve(client.hook(this))).catch((cause) => {
+      throw new UnreachableError(`Its connections can't be reached: ${cause.message}.`, { cause });
+    });
+  }
+
+  removeOwner(owner: object): void {
+    this.owners.delete(owner);
+    if (this.owners.size > 0) return;
+    this.isHooked = false;
+    this.patches.removeAll();
+  }
+
+  get poolSize(): number {
+    return this.client.poolSize ?? 10;
+  }
+
+  fences(hold: FencedHold): boolean {
+    for (const { owners } of this.clients) if (owners.has(hold.owner)) return true;
+    return false;
+  }
+
+  /** Finds or creates the table, through the library's own way to a connection. */
+  prepare(): Promise<FenceTable | undefined> {
+    return this.borrow((session) => this.findTable(session));
+  }
+
+  /** Nothing if the table is missing and the connection is read-only, as a replica's is. */
+  async findTable(session: Session): Promise<FenceTable | undefined> {
+    if (this.table) return this.table;
+    const { wire } = session;
+    if ((await wire.status()) === 'idle') return (this.table = await findOrCreate(wire));
+    // A table that this transaction made would go with its rollback.
+    const table = (await within(FIND_MS, this.prepare())) ?? (await wire.dialect.find(wire));
+    return table ?? Promise.reject(noTable());
+  }
+
+  async tableFor(session: Session): Promise<FenceTable> {
+    return (await this.findTable(session)) ?? Promise.reject(noTable());
+  }
+
+  /** It has been dropped, as a test suite or a reset of the migrations does. */
+  forgetTable(): void {
+    this.table = undefined;
+  }
+
+  /** Whether no other holder's token has been committed since this claim. */
+  isCurrent(claim: Claim): Promise<boolean> {
+    return this.borrow(async (session) => {
+      const tokens = await readTokens(session, await this.tableFor(session), [claim]);
+      return (tokens.get(claim.hash) ?? claim.token) === claim.token;
+    });
+  }
+
+  /** Keeps the row of a hold that has lasted for days from looking old. */
+  refresh(claim: Claim): Promise<unknown> {
+    return this.borrow(async (session) => {
+      const { name } = await this.tableFor(session);
+      return session.wire.query(`UPDATE ${name} SET fenced_at = ${session.wire.dialect.now}
+WHERE ${anyOf([claim])} AND token = ${claim.token}`);
+    });
+  }
+
+  /** Deletes old rows, one at a time so that it can't deadlock, and gives up the connection often. */
+  async prune(mayGoOn: () => boolean): Promise<void> {
+    for (let after: string | undefined = ''; after !== undefined && mayGoOn();) {
+      after = await this.borrow(async (session): Promise<string | undefined> => {
+        const { wire } = session;
+        const { name } = await this.tableFor(session);
+        const isOld = `fenced_at < ${wire.dialect.now} - INTERVAL '${KEEP_DAYS}' DAY`;
+        const page = await wire.query(`SELECT key_hash FROM ${name}
+WHERE key_hash > '${after}' AND ${isOld} ORDER BY key_hash LIMIT ${ROWS_A_PAGE}`);
+        // What another program has put in the table must not become SQL.
+        const hashes = page.filter((hash) => /^[\da-f]+$/.test(hash));
+        for (const hash of hashes) {
+          await wire.query(`DELETE FROM ${name} WHERE key_hash = '${hash}' AND ${isOld}`);
+        }
+        return hashes.at(-1);
+      });
+    }
+  }
+
+  /** Has the library send a statement, and runs `action` on the connection that it picks for that. */
+  private async borrow<T>(action: (session: Session) => Promise<T>): Promise<T> {
+    let outcome: Promise<T> | undefined;
+    const errand = async (session: Session): Promise<void> => {
+      // An error would make some pools drop the connection, and some libraries log it.
+      await Promise.allSettled([(outcome ??= runIfIdle(session, action))]);
+    };
+    // Outside the caller's context, in which the library would pick the caller's transaction.
+    await outsideCallers(() => contexts.run(errand, async () => this.client.query('SELECT 1')));
+    return outcome ?? Promise.reject(new UnreachableError('Its driver is not known.'));
+  }
+}
+
+async function runIfIdle<T>(
+  session: Session,
+  action: (session: Session) => Promise<T>,
+): Promise<T> {
+  if ((await session.status()) === 'idle') return action(session);
+  throw new LockUnavailableError('The database connection is in a transaction.');
+}
+
+async function findOrCreate(wire: Wire): Promise<FenceTable | undefined> {
+  const { dialect } = wire;
+  let table = await dialect.find(wire);
+  if (table) return table;
+  const error: unknown = await wire.query(dialect.create).then(
+    () => undefined,
+    (cause: unknown) => cause,
+  );
+  // Of several instances that start at once, one creates it, and the others fail and then find it.
+  table = await dialect.find(wire);
+  if (table || (error && dialect.diagnose(error) === 'read-only')) return table;
+  if (error && !isAnswer(error)) throw error;
+  const reason = error instanceof Error ? error.message : 'the role may not use it';
+  throw new LockConfigError(
+    `Locks need a fence table in the database, and could not create it: ${reason}. Run this as ` +
+      `the database's owner, or set database: false to do without fencing.\n` +
+      `${dialect.create};\n${dialect.grant};`,
+    { cause: error },
+  );
+}
+
+function noTable(): LockUnavailableError {
+  return new LockUnavailableError(
+    'The fence table is missing, and this connection cannot make it.',
+  );
+}

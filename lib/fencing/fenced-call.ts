@@ -1,0 +1,193 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { type LockError, LockLostError, StaleTokenError } from '../core/errors.js';
+import type { GuardedCall, Outcome } from '../core/guard.js';
+import type { Call } from '../core/scope/call.js';
+import type { Database } from './database.js';
+import type { FencedHold } from './fenced-hold.js';
+import type { Session } from './session.js';
+import type { Effect } from './sql/plan.js';
+import { within } from './time-limit.js';
+
+/** How long the end of a call waits for the database, before its keys are released. */
+const SETTLE_MS = 1000;
+
+/** Work of the library's own, for the connection that the next statement in this context gets. */
+export type Errand = (session: Session) => Promise<void>;
+
+/** What the running code's statements are under. Engines share it, since they can share a pool. */
+export const contexts = new AsyncLocalStorage<FencedCall | Errand | undefined>();
+
+/** Which statements in a call's async context are still fenced with its holds. */
+type State =
+  | { name: 'running' }
+  /** None: what a call leaves running when it returns is background work. */
+  | { name: 'returned' }
+  /** It may have left half of its work running, as `Promise.all` does. That may still add rows. */
+  | { name: 'threw'; until: number }
+  /** All: it was refused, or its subscriber left while its work went on. */
+  | { name: 'stopped' };
+
+let callCount = 0;
+
+/** One call's statements on the fenced databases, and what became of them. */
+export class FencedCall implements GuardedCall {
+  readonly id = ++callCount;
+  /** The first refusal of a statement that ran under this call. */
+  refusal: LockError | undefined;
+  hasTouched = false;
+  hasStored = false;
+  /** How many checks its statements have passed. */
+  checks = 0;
+
+  private state: State = { name: 'running' };
+  private isAbandoned = false;
+  private parent: FencedCall | undefined;
+
+  /** Without a `call`, it stands for one explicit `fence(tx)`. */
+  constructor(
+    private holds: readonly FencedHold[],
+    private call?: Call,
+    private readonly ready?: Promise<unknown>,
+  ) {
+    const parent = currentCall();
+    // A locked call in a failed call's context, such as a listener's, is no part of that call.
+    this.parent = parent?.state.name === 'threw' ? parent.enclosing : parent;
+  }
+
+  get isExplicit(): boolean {
+    return this.call === undefined && this.state.name === 'running';
+  }
+
+  /** The nearest call around this one whose holds may still count. */
+  get enclosing(): FencedCall | undefined {
+    while (this.parent?.isOver) this.parent = this.parent.parent;
+    return this.parent;
+  }
+
+  get isOver(): boolean {
+    const { state } = this;
+    return state.name === 'returned' || (state.name === 'threw' && performance.now() > state.until);
+  }
+
+  /** This call, and those around it. One whose key this call has waited for is no part of it. */
+  chain(): FencedCall[] {
+    const calls: FencedCall[] = [this];
+    if (!this.enclosing) return calls;
+    const byHash = new Map(this.holds.map((hold) => [hold.hash, hold]));
+    for (let call: FencedCall | undefined = this.enclosing; call; call = call.enclosing) {
+      if (call.holds.some((hold) => (byHash.get(hold.hash) ?? hold) !== hold)) continue;
+      for (const hold of call.holds) byHash.set(hold.hash, hold);
+      calls.push(call);
+    }
+    return calls;
+  }
+
+  /** The holds that a statement runs under. */
+  holdsFor(effect: Effect): FencedHold[] {
+    const mayChange = effect === 'call' || effect === 'change';
+    const calls = this.chain().filter(({ state }) => mayChange || state.name !== 'threw');
+    return [...new Set(calls.flatMap(({ holds }) => holds))].filter((hold) => !hold.wasGivenUp);
+  }
+
+  /** The work goes on after the call, so its later statements stay fenced. */
+  abandon(): void {
+    this.isAbandoned = true;
+  }
+
+  /** Runs a write that may turn out to send nothing, and asks the database if it did not. */
+  async checkEvenIfUnchanged<T>(write: () => Promise<T>): Promise<T> {
+    const { checks } = this;
+    const result = await write();
+    if (this.checks > checks) return result;
+    const verdicts = await Promise.all(this.holdsFor('change').map((hold) => hold.verify()));
+    const refusal = verdicts.find(Boolean);
+    if (!refusal) return result;
+    this.markRefused();
+    throw refusal;
+  }
+
+  /** Keeps the rows of a call that has run for `ageMs` from being pruned. */
+  async refreshOldClaims(database: Database, ageMs: number): Promise<void> {
+    if (!this.call || performance.now() - this.call.startedAt < ageMs) return;
+    for (const claim of this.holds.flatMap((hold) => [...hold.claims.values()])) {
+      if (claim.database === database && !claim.pinnedBy) await database.refresh(claim);
+    }
+  }
+
+  markStored(): void {
+    for (const call of this.chain()) call.hasStored = true;
+  }
+
+  /** Tells this call and those around it that a statement was refused, if it was for their holds. */
+  markRefused(): void {
+    let refusal: LockError | undefined;
+    for (const call of this.chain().reverse()) {
+      refusal ??= call.holds.find((hold) => hold.refusal)?.refusal;
+      call.refusal ??= refusal;
+    }
+  }
+
+  async run<T>(work: () => Promise<T>): Promise<T> {
+    let end: State = { name: 'returned' };
+    for (const hold of this.holds) hold.calls++;
+    try {
+      if (this.ready) await this.ready;
+      return await contexts.run(this, work);
+    } catch (error) {
+      end = { name: 'threw', until: performance.now() + (this.call?.settings.leaseMs ?? 0) };
+      throw error;
+    } finally {
+      this.state = this.isAbandoned || this.refusal ? { name: 'stopped' } : end;
+      const unfinished = this.holds.filter((hold) => hold.leave());
+      if (unfinished.length > 0 && this.call && this.state.name !== 'stopped') {
+        await within(SETTLE_MS, Promise.all(unfinished.map((hold) => hold.settle())));
+      }
+    }
+  }
+
+  async judge<T>(outcome: Outcome<T>): Promise<Outcome<T> | undefined> {
+    const { holds } = this;
+    const { loss } = this.call!;
+    // Timers and sockets that the work made keep its context alive.
+    this.call = undefined;
+    if (this.state.name === 'returned') this.holds = [];
+    if (!this.hasTouched) return undefined;
+
+    if (loss && !this.refusal && !this.hasStored && 'result' in outcome) {
+      // An ORM sends no write if it finds that the later holder has stored the same value.
+      const asked = within(SETTLE_MS, Promise.all(holds.map((hold) => hold.verify())));
+      const verdicts = await asked.catch(() => undefined);
+      this.refusal = verdicts ? verdicts.find(Boolean) : nothingStored(loss);
+    }
+    const error = 'error' in outcome ? outcome.error : undefined;
+    const refusal = this.refusal ?? (error instanceof StaleTokenError ? error : undefined);
+    if (refusal) return { error: this.hasStored ? partlyStored(refusal, outcome) : refusal };
+    if (!loss || this.hasStored || !isCausedBy(error, loss)) return outcome;
+    return { error: nothingStored(loss) };
+  }
+}
+
+/** The innermost call whose holds may count for the running code. */
+export function currentCall(): FencedCall | undefined {
+  const context = contexts.getStore();
+  if (!(context instanceof FencedCall)) return undefined;
+  return context.isOver ? context.enclosing : context;
+}
+
+function nothingStored(loss: LockLostError): StaleTokenError {
+  const message = `${loss.message} Nothing was stored, so the call can be repeated.`;
+  return new StaleTokenError(message, { key: loss.key, cause: loss });
+}
+
+function partlyStored<T>(refusal: LockError, outcome: Outcome<T>): LockLostError {
+  const message =
+    'A part of this call was stored, and the database refused the rest. Do not repeat it blindly: ' +
+    'look at what it stored first.';
+  const result = 'result' in outcome ? outcome.result : undefined;
+  return new LockLostError(message, { key: refusal.key, cause: refusal, result });
+}
+
+/** `assertHeld` throws the loss itself, and an API that was given `lock.signal` wraps it. */
+function isCausedBy(error: unknown, loss: LockLostError): boolean {
+  return error === loss || (error instanceof Error && error.cause === loss);
+}

@@ -1,0 +1,155 @@
+import { type LockError, StaleTokenError } from '../core/errors.js';
+import type { Lease } from '../core/lease/lease.js';
+import type { CallSettings } from '../core/options/call-settings.js';
+import { quote } from '../core/options/keys.js';
+import type { Hold } from '../core/scope/hold.js';
+import type { Database } from './database.js';
+import type { FenceRow, FenceTable } from './sql/dialect.js';
+import { hashOf } from './table.js';
+import type { Transaction } from './transaction.js';
+
+/** One grant of an exclusive lock, as the databases know it. Nested calls share it. */
+export class FencedHold {
+  readonly key: string;
+  readonly token: number;
+  readonly settings: CallSettings;
+  /** Once set, every statement under this hold is refused with it. */
+  refusal: LockError | undefined;
+  /** The calls that are running under it. */
+  calls = 0;
+  /** By the identity of each fence table. */
+  readonly claims = new Map<string, Claim>();
+  /** Statements that have been given to a driver, and may still need the lock. */
+  readonly statements = new Set<Promise<unknown>>();
+
+  private cachedHash: string | undefined;
+  /** Whether the work had let go of the key when its last call ended. */
+  private endedEarly: boolean | undefined;
+
+  /** `owner` is the engine's fencing, which a database must know to fence this hold. */
+  constructor(
+    readonly owner: { readonly keyPrefix: string },
+    private readonly root: Hold,
+  ) {
+    this.key = root.key;
+    this.token = root.token;
+    this.settings = root.call.settings;
+  }
+
+  get hash(): string {
+    return (this.cachedHash ??= hashOf(this.owner.keyPrefix + this.key));
+  }
+
+  /** The work has released the key or handed it over, and goes on without it. */
+  get wasGivenUp(): boolean {
+    return this.endedEarly ?? (this.root.state === 'ended' && !this.root.nested?.size);
+  }
+
+  /** Whether the lock is held, as far as this process knows. */
+  get isHeld(): boolean {
+    this.lease?.verify(performance.now());
+    return this.lease?.isLive ?? false;
+  }
+
+  /** Whether the lock is held, as the store says now. */
+  async confirm(): Promise<boolean> {
+    return this.isHeld && !(await this.lease!.extend(1)) && this.isHeld;
+  }
+
+  claimOn(database: Database, table: FenceTable): Claim {
+    let claim = this.claims.get(table.identity);
+    if (!claim) this.claims.set(table.identity, (claim = new Claim(this, database)));
+    return claim;
+  }
+
+  /** Stops the holder. Its lock counts as lost, so that it is not passed on with a stale token. */
+  refuse(error: LockError): LockError {
+    this.refusal ??= error;
+    this.lease?.lose('the database refused it', error);
+    return this.refusal;
+  }
+
+  overtaken(cause?: unknown): LockError {
+    const message = `A later holder of ${quote(this.key)} has been to the database, which stores nothing more of this one. Take the lock again and repeat the work.`;
+    return this.refuse(new StaleTokenError(message, { key: this.key, cause }));
+  }
+
+  /** A call ends. Says whether it was the last one, and leaves business with a database. */
+  leave(): boolean {
+    if (--this.calls > 0) return false;
+    this.endedEarly = this.wasGivenUp;
+    return this.statements.size > 0 || [...this.claims.values()].some((claim) => claim.isExposed);
+  }
+
+  /** Before the release: lets statements finish, and has the next holder wait for open transactions. */
+  async settle(): Promise<void> {
+    await Promise.allSettled(this.statements);
+    const exposed = [...this.claims.values()].filter((claim) => claim.isExposed);
+    await Promise.allSettled(exposed.map(async (claim) => [...claim.transactions][0]!.keep(claim)));
+  }
+
+  /** Asks each database whether a later holder has claimed. An open transaction will, at its commit. */
+  async verify(): Promise<LockError | undefined> {
+    const claims = [...this.claims.values()].filter(
+      (claim) => claim.isCommitted && claim.transactions.size === 0,
+    );
+    const answers = await Promise.all(claims.map((claim) => claim.database.isCurrent(claim)));
+    return answers.every(Boolean) ? undefined : this.overtaken();
+  }
+
+  /** A lease that has been passed on to the next caller has another token. */
+  private get lease(): Lease | undefined {
+    return this.root.lease!.token === this.token ? this.root.lease : undefined;
+  }
+}
+
+/** One hold's token in one fence table. */
+export class Claim implements FenceRow {
+  readonly hash: string;
+  readonly token: number;
+  /** The token has been committed to the row. */
+  isCommitted = false;
+  /** The open transaction that has the row locked. While it lasts, no other holder can claim. */
+  pinnedBy: Transaction | undefined;
+  /** The open transactions in which the hold has run a statement. */
+  readonly transactions = new Set<Transaction>();
+  /** The row's version before a claim that is not committed. If that is undone, it must be back. */
+  replaced: string | undefined;
+  /** How many of the hold's commits have written the row. */
+  commits = 0;
+  /** A commit has left the row unwritten, so as not to fail the hold's other transactions. */
+  owesWrite = false;
+  /** The connection on which the claim was last refused as a write. */
+  readOnlyOn: object | undefined;
+  /** The end of the queue of those who use the row. */
+  turn: Promise<unknown> | undefined;
+
+  constructor(
+    readonly hold: FencedHold,
+    readonly database: Database,
+  ) {
+    this.hash = hold.hash;
+    this.token = hold.token;
+  }
+
+  get isMade(): boolean {
+    return this.isCommitted || this.pinnedBy !== undefined;
+  }
+
+  /** An open transaction would be refused if the next holder claimed now. */
+  get isExposed(): boolean {
+    return this.transactions.size > 0 && !this.pinnedBy;
+  }
+}
+
+/** Runs `action` when no other connection is claiming or committing with one of these claims. */
+export function inTurn<T>(claims: readonly Claim[], action: () => Promise<T>): Promise<T> {
+  const earlier = claims.flatMap((claim) => claim.turn ?? []);
+  const result = earlier.length > 0 ? Promise.all(earlier).then(action) : action();
+  const end = (): void => {
+    for (const claim of claims) if (claim.turn === turn) claim.turn = undefined;
+  };
+  const turn = result.then(end, end);
+  for (const claim of claims) claim.turn = turn;
+  return result;
+}

@@ -1,0 +1,339 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type LockError, LockTimeoutError, StaleTokenError } from '../core/errors.js';
+import { quote } from '../core/options/keys.js';
+import { type Claim, inTurn } from './fenced-hold.js';
+import type { Session, Statement } from './session.js';
+import { anyOf, type FenceTable, type LockedRow, UNWRITTEN } from './sql/dialect.js';
+import { isDeadlock } from './sql/mysql.js';
+import { Transaction } from './transaction.js';
+
+// A hold claims its row before its first statement on a database, and each of its commits checks that
+// the row still has its token. So between a holder's first read and its commit, no other has committed.
+
+/** Every claim may wait this long, since a commit locks the row for a moment. */
+const PATIENCE_MS = 250;
+/** How long a check is repeated on MySQL, where it can't wait. */
+const CHECK_WAIT_MS = 500;
+const LONGEST_PAUSE_MS = 50;
+
+/**
+ * Claims outside a transaction, and then sends `next`, in the same message if it can. On a read-only
+ * connection the claims stay uncommitted.
+ */
+export async function claim<R>(
+  session: Session,
+  claims: readonly Claim[],
+  next?: Statement<R>,
+): Promise<{ result: R } | undefined> {
+  const { claiming } = session.database;
+  claiming.set(session, performance.now());
+  try {
+    return await inTurn(claims, async () => {
+      throwIfRefused(claims);
+      const missing = claims.filter((one) => !one.isMade);
+      return missing.length > 0 ? commitClaims(session, inKeyOrder(missing), next) : undefined;
+    });
+  } finally {
+    claiming.delete(session);
+  }
+}
+
+async function commitClaims<R>(
+  session: Session,
+  claims: Claim[],
+  next: Statement<R> | undefined,
+): Promise<{ result: R } | undefined> {
+  const { wire, database } = session;
+  const deadline = performance.now() + waitOf(claims);
+  // One statement decides the usual case. The others need a look at the row.
+  let isUsual = claims.every((one) => one.replaced === undefined);
+  for (let pauseMs = 1; isUsual; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    try {
+      const sql = (await database.tableFor(session)).claim(claims);
+      const sent = await next?.sendAfter?.(sql);
+      if (!sent) await wire.query(sql);
+      for (const one of claims) one.isCommitted = true;
+      return sent;
+    } catch (error) {
+      const failure = isDeadlock(error) ? 'busy' : wire.dialect.diagnose(error);
+      await session.rollBack();
+      if (failure === 'read-only') {
+        for (const one of claims) one.readOnlyOn = session;
+        return undefined;
+      }
+      if (failure === 'stale') isUsual = false;
+      else if (failure === 'no-table' && performance.now() < deadline) database.forgetTable();
+      else if (failure !== 'busy' && failure !== 'conflict') throw error;
+      else if (performance.now() + pauseMs < deadline && !isCrowded(session)) await sleep(pauseMs);
+      else throw await blocked(session, claims, error);
+    }
+  }
+  const transaction = new Transaction(session);
+  await wire.query('BEGIN');
+  try {
+    await pinInTurn(transaction, claims);
+    await wire.query('COMMIT');
+    transaction.end(true);
+  } catch (error) {
+    transaction.end(false);
+    await session.rollBack();
+    throw error;
+  }
+  return undefined;
+}
+
+/** A stalled process may keep many rows locked. Its successors get half of the pool to wait in. */
+function isCrowded(session: Session): boolean {
+  const { claiming, poolSize } = session.database;
+  const isOverdue = (since: number): boolean => performance.now() - since > PATIENCE_MS;
+  const overdue = [...claiming.values()].filter(isOverdue).length;
+  return isOverdue(claiming.get(session)!) && overdue > Math.max(poolSize / 2, 1);
+}
+
+/**
+ * Claims inside a transaction, or checks there what is claimed. The rows stay locked, so the next
+ * holder waits for its end. A row that another transaction of the hold has locked needs nothing.
+ */
+export function pin(transaction: Transaction, claims: readonly Claim[]): Promise<void> {
+  return inTurn(claims, async () => {
+    await pinInTurn(transaction, inKeyOrder(claims.filter((one) => !one.pinnedBy)));
+    for (const one of claims) if (one.isMade) transaction.join(one);
+  });
+}
+
+async function pinInTurn(
+  transaction: Transaction,
+  claims: Claim[],
+  isRepeat = false,
+): Promise<void> {
+  const { session } = transaction;
+  const { wire, database } = session;
+  throwIfRefused(claims);
+  if (claims.length === 0 || transaction.isReadOnly) return;
+  const byHash = new Map(claims.map((one) => [one.hash, one]));
+  const approveAll = async (rows: LockedRow[]): Promise<void> => {
+    await Promise.all(rows.map((row) => approve(byHash.get(row.hash)!, row)));
+  };
+  try {
+    await (await database.tableFor(session)).pin(wire, claims, waitOf(claims), approveAll);
+  } catch (error) {
+    const failure = wire.dialect.diagnose(error);
+    if (failure === 'read-only') return void (transaction.isReadOnly = true);
+    if (failure === 'busy') throw await blocked(session, claims, error);
+    if (failure === 'conflict') throw refuseAll(claims, oldSnapshot(claims[0]!, error));
+    if (failure !== 'no-table' || isRepeat) throw error;
+    database.forgetTable();
+    return pinInTurn(transaction, claims, true);
+  }
+  for (const one of claims) transaction.pin(one);
+}
+
+/** Throws unless the claim may have this row. */
+async function approve(one: Claim, row: LockedRow): Promise<void> {
+  const { hold } = one;
+  if (row.token !== one.token && row.token !== 0) {
+    // Another holder has claimed since, or has committed while a rollback had this claim undone.
+    if (one.isCommitted || (one.replaced ?? row.version) !== row.version) throw hold.overtaken();
+    // A higher token is a later holder's, unless tokens have fallen: another store, a clock set back.
+    const isAbandoned = Math.abs(row.ageMs) >= hold.settings.leaseMs;
+    if (row.token > one.token && !(isAbandoned && (await hold.confirm()))) throw hold.overtaken();
+  }
+  const { snapshot } = row;
+  if (snapshot && snapshot.token !== one.token) {
+    // The explicit fence counts no commit when it makes the row.
+    const isNewRow = snapshot.token === 0 && row.token !== 0 && row.token !== one.token;
+    if (isNewRow || snapshot.missedCommits !== one.commits) throw hold.refuse(oldSnapshot(one));
+  }
+  if (!one.isCommitted) one.replaced = row.version;
+}
+
+/**
+ * Checks the transaction's claims and sends `statement`, which commits it. If that fails, the
+ * transaction has been rolled back. `isCall`: it has only run a query that might have written.
+ */
+export function commit<R>(
+  transaction: Transaction,
+  statement: Statement<R>,
+  isCall = false,
+): Promise<R> {
+  const { session } = transaction;
+  const claims = inKeyOrder(transaction.claims);
+  return inTurn(claims, async () => {
+    try {
+      throwIfRefused(claims);
+      const own = await uncovered(transaction, claims);
+      await pinInTurn(
+        transaction,
+        own.filter((one) => !one.isMade),
+      );
+      return await checkAndCommit(transaction, own, statement, isCall);
+    } catch (error) {
+      transaction.end(false);
+      await session.rollBack();
+      const failure = session.wire.dialect.diagnose(error);
+      if (failure !== 'stale' && failure !== 'busy' && failure !== 'conflict') throw error;
+      throw (await blame(session, claims, error, failure !== 'conflict')) ?? error;
+    }
+  });
+}
+
+/** The claims whose rows no other transaction of their hold has locked. A check would wait for it. */
+async function uncovered(transaction: Transaction, claims: Claim[]): Promise<Claim[]> {
+  const isCovered = (one: Claim): boolean => (one.pinnedBy ?? transaction) !== transaction;
+  for (const other of new Set(claims.filter(isCovered).map((one) => one.pinnedBy!))) {
+    // The database may have ended it. If its connection is busy, only the lock can vouch for it.
+    if (await other.session.ping()) continue;
+    const lost = claims.find((one) => one.pinnedBy === other && !one.hold.isHeld);
+    if (lost && lost.hold.calls > 0) throw lost.hold.overtaken();
+  }
+  return claims.filter((one) => !isCovered(one));
+}
+
+async function checkAndCommit<R>(
+  transaction: Transaction,
+  claims: Claim[],
+  statement: Statement<R>,
+  onlyIfWritten: boolean,
+): Promise<R> {
+  const { session, writers } = transaction;
+  const { wire } = session;
+  const table = await session.database.tableFor(session);
+  // The check writes the row, so that a snapshot from before this commit shows as too old. But that
+  // goes for the hold's other transactions too, so while it has some, the write is left to the last.
+  const isShared = (one: Claim): boolean =>
+    table.refusesChangedRows && one.transactions.size > 1 && !one.pinnedBy;
+  const [shared, written] = [claims.filter(isShared), claims.filter((one) => !isShared(one))];
+  const isNeeded = claims.length > 0 && !transaction.isReadOnly;
+  const checks = isNeeded ? table.check({ shared, written, onlyIfWritten }) : [];
+
+  let rows: string[] = [];
+  let result: R;
+  let isSent = false;
+  try {
+    if (statement.sendAfter && checks.length === 1) {
+      isSent = true;
+      ({ rows, result } = await statement.sendAfter(checks[0]!));
+    } else {
+      for (const check of checks) rows = await runCheck(session, check);
+      isSent = true;
+      result = await statement.send();
+    }
+  } catch (error) {
+    // Without an answer from the database, the commit may have happened.
+    if (isSent && !isAnswer(error)) for (const writer of writers) writer.markStored();
+    if (wire.dialect.diagnose(error) !== 'read-only') throw error;
+    // A setting has made the transaction read-only. On PostgreSQL the check has aborted it.
+    if ((await wire.status()) === 'failed') {
+      if (writers.length > 0 && !onlyIfWritten) throw error;
+      await wire.query('ROLLBACK; BEGIN');
+      rows = [UNWRITTEN];
+    }
+    result = await statement.send();
+  }
+  if (!rows.includes(UNWRITTEN)) {
+    for (const writer of writers) writer.markStored();
+    for (const one of shared) one.owesWrite = true;
+    for (const one of written) one.owesWrite = false;
+  }
+  for (const one of written) one.commits++;
+  for (const call of transaction.calls) call.checks++;
+  transaction.end(true);
+  return result;
+}
+
+async function runCheck(session: Session, sql: string): Promise<string[]> {
+  const { wire } = session;
+  const deadline = performance.now() + CHECK_WAIT_MS;
+  for (let pauseMs = 1; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    try {
+      return await wire.query(sql);
+    } catch (error) {
+      const mayPass = wire.dialect.diagnose(error) === 'busy' && performance.now() < deadline;
+      if (!mayPass || (await wire.status()) !== 'open') throw error;
+      await sleep(pauseMs);
+    }
+  }
+}
+
+/** After a rollback: makes the write that the hold's earlier commits left to this transaction. */
+export async function payWrites(session: Session, claims: readonly Claim[]): Promise<void> {
+  const owing = claims.filter((one) => one.owesWrite && one.transactions.size === 0);
+  if (owing.length === 0) return;
+  await inTurn(owing, async () => {
+    const table = await session.database.tableFor(session);
+    const [check] = table.check({ written: inKeyOrder(owing), shared: [], onlyIfWritten: false });
+    // If it fails, a later holder has written the row.
+    await session.wire.query(check!).catch(() => {});
+    for (const one of owing) one.owesWrite = false;
+  });
+}
+
+/** Refuses the holds that a failed check was about. A conflict may also be the app's own. */
+async function blame(
+  session: Session,
+  claims: Claim[],
+  cause: unknown,
+  isCertain: boolean,
+): Promise<LockError | undefined> {
+  const table = await session.database.tableFor(session);
+  const tokens = await readTokens(session, table, claims).catch(() => new Map<string, number>());
+  const suspects = [
+    claims.filter((one) => one.isCommitted && (tokens.get(one.hash) ?? one.token) !== one.token),
+    // The later holder has not committed its claim yet.
+    isCertain ? claims.filter((one) => !one.hold.isHeld) : [],
+    isCertain ? claims : [],
+  ].find((some) => some.length > 0);
+  return suspects?.map((one) => one.hold.overtaken(cause))[0];
+}
+
+export async function readTokens(
+  { wire }: Session,
+  table: FenceTable,
+  claims: readonly Claim[],
+): Promise<Map<string, number>> {
+  const rows = await wire.query(
+    `SELECT CONCAT_WS(' ', key_hash, token) FROM ${table.name} WHERE ${anyOf(claims)}`,
+  );
+  return new Map(rows.map((row) => row.split(' ')).map(([hash, token]) => [hash!, Number(token)]));
+}
+
+async function blocked(session: Session, claims: Claim[], cause: unknown): Promise<LockError> {
+  const table = await session.database.tableFor(session);
+  const blocker = await table.blocker(session.wire, claims).catch(() => undefined);
+  const { key } = claims[0]!.hold;
+  const message =
+    `Lock ${quote(key)} was busy: an earlier holder has a transaction open in the database` +
+    (blocker ? `, in ${quote(blocker)}.` : '.');
+  return refuseAll(claims, new LockTimeoutError(message, { key, cause }));
+}
+
+function oldSnapshot({ hold: { key } }: Claim, cause?: unknown): StaleTokenError {
+  const message =
+    `This transaction's snapshot is older than the last holder of ${quote(key)}, so it would read ` +
+    'old values. Repeat the whole transaction, or take the lock before it begins.';
+  return new StaleTokenError(message, { key, cause });
+}
+
+function refuseAll(claims: Claim[], error: LockError): LockError {
+  for (const { hold } of claims) hold.refuse(error);
+  return error;
+}
+
+function throwIfRefused(claims: readonly Claim[]): void {
+  for (const { hold } of claims) if (hold.refusal) throw hold.refusal;
+}
+
+/** The database itself has refused the statement, and the connection lives. */
+export function isAnswer(error: unknown): boolean {
+  const { severity, sqlState, fatal } = error as Record<string, unknown>;
+  return severity === 'ERROR' || (Boolean(sqlState) && !fatal);
+}
+
+function waitOf(claims: Claim[]): number {
+  return Math.max(PATIENCE_MS, Math.min(...claims.map(({ hold }) => hold.settings.waitMs)));
+}
+
+/** The order in which every release locks rows, so that two can't deadlock. */
+function inKeyOrder(claims: Claim[]): Claim[] {
+  return claims.sort((a, b) => (a.hold.key < b.hold.key ? -1 : 1));
+}

@@ -1,0 +1,385 @@
+import { LockConfigError, LockError } from '../core/errors.js';
+import type { Database } from './database.js';
+import { contexts, currentCall, type FencedCall } from './fenced-call.js';
+import type { Claim, FencedHold } from './fenced-hold.js';
+import { claim, commit, isAnswer, payWrites, pin } from './protocol.js';
+import type { Status, Wire } from './sql/dialect.js';
+import { type Plan, planOf } from './sql/plan.js';
+import { Transaction } from './transaction.js';
+
+/** One call of the driver by the app. */
+export interface Statement<R> {
+  sql: string;
+  send(): Promise<R>;
+  /** Sends `prefix` and the statement as one message, and also gives the prefix's rows. */
+  sendAfter?(prefix: string): Promise<{ rows: string[]; result: R }>;
+  /** The app gets its rows as they come, so it can be neither repeated nor taken back. */
+  readonly isStream?: boolean;
+}
+
+/** A statement, with what it does and what it runs under. */
+interface Request<R> {
+  readonly statement: Statement<R>;
+  readonly plan: Plan;
+  readonly call: FencedCall | undefined;
+  readonly holds: readonly FencedHold[];
+}
+
+/** One wrapped connection. It runs the app's statements in order, with the fence's between them. */
+export class Session {
+  /** Set from a hold's first statement in a transaction, until that ends. */
+  private transaction: Transaction | undefined;
+  /** A transaction that the app knows nothing of is still open, after its statement failed. */
+  private mustRollBack = false;
+  private hasLockedTables = false;
+  /** What MySQL's `ROW_COUNT()` would give, had the check not run since. */
+  private rowCount: unknown;
+  private waiting = 0;
+  private last: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    readonly database: Database,
+    readonly wire: Wire,
+  ) {}
+
+  get isBusy(): boolean {
+    return this.waiting > 0;
+  }
+
+  /** Whether the running code's next statement goes to `execute`, or straight to the driver. */
+  get intercepts(): boolean {
+    if (this.waiting > 0 || this.transaction) return true;
+    const context = contexts.getStore();
+    return context !== undefined && (typeof context === 'function' || currentCall() !== undefined);
+  }
+
+  /** For a statement that goes straight to a MySQL driver. */
+  notePassed(sql: string): void {
+    this.rowCount = undefined;
+    const [, word] = /^\s*(lock|unlock|begin|start)\b/i.exec(sql) ?? [];
+    if (word) this.hasLockedTables = word.toLowerCase() === 'lock';
+  }
+
+  execute<R>(statement: Statement<R>): Promise<R> {
+    const context = contexts.getStore();
+    if (typeof context === 'function') {
+      return this.enqueue(() => context(this).then(() => statement.send()));
+    }
+    const call = currentCall();
+    const plan = planOf(statement.sql, this.wire.dialect.name);
+    const holds = call?.holdsFor(plan.effect).filter((hold) => this.database.fences(hold)) ?? [];
+    if (holds.length === 0) return this.enqueue(() => this.run({ statement, plan, holds, call }));
+
+    for (const enclosing of call!.chain()) enclosing.hasTouched = true;
+    let finish!: () => void;
+    const finished = new Promise<void>((resolve) => (finish = resolve));
+    for (const hold of holds) hold.statements.add(finished);
+    const done = (): void => {
+      for (const hold of holds) hold.statements.delete(finished);
+      finish();
+    };
+    // A read needs the lock no longer once it is on its way, and a cursor may stay open for long.
+    const isRead = plan.kind === 'data' && plan.effect === 'none' && !plan.commits;
+    const onSend = isRead ? done : undefined;
+    const result = this.enqueue(() => this.run({ statement, plan, holds, call }, onSend));
+    result.then(done, done);
+    return result;
+  }
+
+  /** Runs `action` after the statements given so far, and before any later one. */
+  enqueue<T>(action: () => Promise<T>): Promise<T> {
+    this.waiting++;
+    const result = this.last.then(action);
+    // The app hears of a failure at once, since after a timeout the statement may still be running.
+    const finish = async (): Promise<void> => {
+      if (this.mustRollBack) await this.rollBack();
+      this.waiting--;
+    };
+    this.last = result.then(finish, finish);
+    return result;
+  }
+
+  /** Resolves `true` if the connection was free to show whether its transaction is still open. */
+  async ping(): Promise<boolean> {
+    if (this.isBusy) return false;
+    await this.enqueue(async () => {
+      try {
+        if ((await this.status()) === 'open') await this.wire.query('SELECT 1');
+      } catch {
+        this.transaction?.end(false);
+      }
+    });
+    return true;
+  }
+
+  pinLater(transaction: Transaction, one: Claim): Promise<void> {
+    return this.enqueue(async () => {
+      const isOpen = (await this.status()) === 'open' && one.transactions.has(transaction);
+      if (isOpen) await pin(transaction, [one]);
+    });
+  }
+
+  /** Never rejects: on a broken connection the transaction is gone anyway. */
+  async rollBack(): Promise<void> {
+    this.mustRollBack = false;
+    try {
+      if ((await this.wire.status()) !== 'idle') await this.wire.query('ROLLBACK');
+    } catch {}
+  }
+
+  /** Also catches up with a transaction that an error or a reset has ended. */
+  async status(): Promise<Status> {
+    const status = await this.wire.status();
+    if (status === 'idle') this.forgetTransaction();
+    if (status === 'failed') this.transaction?.rollBackTo();
+    return status;
+  }
+
+  private async run<R>(request: Request<R>, onSend?: () => void): Promise<R> {
+    const { statement, plan, call, holds } = request;
+    this.keepRowCount(statement);
+    const calls = this.transaction?.calls;
+    try {
+      if (plan.kind === 'setting' && !plan.configures) return await statement.send();
+      const status = await this.status();
+      if (plan.kind === 'data' || plan.effect !== 'none') {
+        for (const { refusal } of holds) if (refusal) throw refusal;
+      }
+      if (status === 'idle') return await this.runOutside(request, onSend);
+      return await this.runInside(request, status, onSend);
+    } catch (error) {
+      if (error instanceof LockError) {
+        call?.markRefused();
+        if (plan.kind === 'commit') for (const other of calls ?? []) other.markRefused();
+      }
+      throw error;
+    } finally {
+      if (/^\s*(?:un)?lock\b/i.test(statement.sql) || plan.kind === 'begin') {
+        if (this.wire.dialect.name === 'mysql') this.notePassed(statement.sql);
+      }
+    }
+  }
+
+  private async runOutside<R>(request: Request<R>, onSend?: () => void): Promise<R> {
+    const { statement, plan, call } = request;
+    if (call?.isExplicit) throw noTransaction();
+    if (plan.kind === 'begin') return this.begin(request);
+    // MySQL's SET TRANSACTION is for the next transaction, which must not be the claim's.
+    if (plan.configures && plan.kind === 'setting') await this.claimFor(request).catch(() => {});
+    // A BEGIN of ours would end MySQL's LOCK TABLES.
+    const claims =
+      plan.kind === 'data' && !this.hasLockedTables ? await this.claimFor(request) : [];
+    onSend?.();
+    if (claims.length === 0 || (plan.effect === 'none' && !plan.commits)) {
+      if (this.hasLockedTables && plan.effect !== 'none') call?.markStored();
+      return statement.send();
+    }
+    return plan.configures ? this.writeAfterCheck(request, claims) : this.write(request, claims);
+  }
+
+  /** A BEGIN that fails makes some libraries leak the connection, so the next statement is refused. */
+  private async begin<R>(request: Request<R>): Promise<R> {
+    const { statement, plan } = request;
+    let sent: { result: R } | undefined;
+    let claims: Claim[] = [];
+    try {
+      claims = await this.claimsOf(request);
+      const missing = claims.filter((one) => !one.isMade);
+      const next = plan.isSeveral ? undefined : statement;
+      if (missing.length > 0) sent = await claim(this, missing, next);
+    } catch (error) {
+      if (plan.effect !== 'none') throw error;
+    }
+    const result = sent ? sent.result : await statement.send();
+    await this.open(request, claims);
+    return result;
+  }
+
+  /** A write outside a transaction gets one of its own, so that it can be checked. */
+  private async write<R>(request: Request<R>, claims: Claim[]): Promise<R> {
+    const { statement, plan } = request;
+    await this.wire.query('BEGIN');
+    this.mustRollBack = true;
+    await this.open(request, claims);
+    let result: R;
+    try {
+      result = await this.sendInside(request, this.transaction!, claims);
+    } catch (error) {
+      const failure = this.wire.dialect.diagnose(error);
+      if (failure === 'no-transaction-allowed' && !plan.isSeveral && !statement.isStream) {
+        await this.rollBack();
+        this.forgetTransaction();
+        return this.writeAfterCheck(request, claims);
+      }
+      // MySQL would have kept the statements before the one that failed.
+      const keepsPart = plan.isSeveral && !plan.commits && this.wire.dialect.name === 'mysql';
+      if (keepsPart && isAnswer(error)) await this.commitOwn();
+      this.forgetTransaction();
+      throw error;
+    }
+    if (!plan.begins) await this.commitOwn(plan.effect === 'call');
+    this.mustRollBack = false;
+    const { affectedRows, numAffectedRows } = Object(result);
+    this.rowCount = affectedRows ?? numAffectedRows;
+    return result;
+  }
+
+  /** For a write that can't run in a transaction of ours. */
+  private async writeAfterCheck<R>(request: Request<R>, claims: Claim[]): Promise<R> {
+    await this.wire.query('BEGIN');
+    await this.open({ ...request, plan: { kind: 'begin', effect: 'none' } }, claims);
+    await this.commitOwn();
+    request.call!.markStored();
+    const result = await request.statement.send();
+    if (request.plan.begins) await this.open(request, claims);
+    return result;
+  }
+
+  private async commitOwn(isCall = false): Promise<void> {
+    const { wire } = this;
+    if ((await this.status()) === 'idle') return;
+    const statement: Statement<unknown> = { sql: 'COMMIT', send: () => wire.query('COMMIT') };
+    if (wire.dialect.name === 'postgres') {
+      statement.sendAfter = async (sql) => ({
+        rows: await wire.query(`${sql}; COMMIT`),
+        result: 0,
+      });
+    }
+    await this.commit(statement, isCall);
+  }
+
+  private async runInside<R>(request: Request<R>, status: Status, onSend?: () => void): Promise<R> {
+    const { statement, plan, call } = request;
+    const isImplicitCommit = plan.kind === 'begin' && this.wire.dialect.name === 'mysql';
+    if (plan.kind === 'rollback' || plan.kind === 'commit' || isImplicitCommit) {
+      const claims = this.transaction?.claims ?? [];
+      const isCommit = plan.kind !== 'rollback' && status === 'open';
+      const result = await (isCommit ? this.commit(statement) : statement.send());
+      this.forgetTransaction();
+      if (plan.begins || isImplicitCommit)
+        await this.open(request, claims.filter(isHeldBy(request)));
+      else if (!isCommit && (await this.wire.status()) === 'idle') await payWrites(this, claims);
+      return result;
+    }
+
+    const needsClaims = status === 'open' && plan.kind !== 'setting' && !this.hasLockedTables;
+    const isQuiet = plan.kind !== 'data' && plan.effect === 'none';
+    let claims: Claim[] = [];
+    if (needsClaims && request.holds.length > 0 && (!isQuiet || plan.kind === 'savepoint')) {
+      const transaction = (this.transaction ??= new Transaction(this));
+      transaction.calls.add(call!);
+      try {
+        claims = await this.claimsOf(request);
+        const fresh = claims.filter((one) => !one.transactions.has(transaction));
+        if (fresh.length > 0) await pin(transaction, fresh);
+      } catch (error) {
+        if (!isQuiet || !(error instanceof LockError)) throw error;
+      }
+    }
+    onSend?.();
+    const { transaction } = this;
+    if (!transaction || status === 'failed') {
+      const result = await statement.send();
+      if (plan.kind === 'rollback-to') transaction?.rollBackTo(plan.savepoint);
+      return result;
+    }
+    return this.sendInside(request, transaction, claims);
+  }
+
+  private async sendInside<R>(
+    request: Request<R>,
+    transaction: Transaction,
+    claims: Claim[],
+  ): Promise<R> {
+    const { statement, plan, call } = request;
+    const isWrite = plan.effect !== 'none';
+    if (plan.commits || call?.isExplicit || (statement.isStream && isWrite && this.mustRollBack)) {
+      await pin(transaction, transaction.claims);
+    }
+    if (plan.commits) {
+      for (const writer of transaction.writers) writer.markStored();
+      if (isWrite) call?.markStored();
+    }
+    const result = await statement.send();
+    if (isWrite && claims.length > 0 && !storedNothing(result)) transaction.addWriter(call!);
+    if (plan.readOnly !== undefined) {
+      transaction.isReadOnly = plan.readOnly && transaction.writers.length === 0;
+    }
+    if (plan.kind === 'savepoint') transaction.addSavepoint(plan.savepoint!);
+    if (plan.kind === 'release') transaction.releaseSavepoint(plan.savepoint!);
+    if (plan.kind === 'rollback-to') transaction.rollBackTo(plan.savepoint);
+    if (plan.commits === 'surely') {
+      this.forgetTransaction();
+      if (plan.begins) await this.open(request, claims);
+    }
+    return result;
+  }
+
+  private async commit<R>(statement: Statement<R>, isCall = false): Promise<R> {
+    const { transaction } = this;
+    this.transaction = undefined;
+    return transaction ? commit(transaction, statement, isCall) : statement.send();
+  }
+
+  /** A transaction has begun after these claims, so its snapshot can't be too old for them. */
+  private async open({ plan, call }: Request<unknown>, claims: Claim[]): Promise<void> {
+    if (claims.length === 0) return;
+    const made = claims.filter((one) => one.isMade);
+    const transaction = (this.transaction = new Transaction(this));
+    transaction.isReadOnly = plan.readOnly ?? false;
+    transaction.calls.add(call!);
+    for (const one of made) transaction.join(one);
+    if (plan.effect !== 'none' && (plan.kind === 'begin' || plan.begins)) {
+      transaction.addWriter(call!);
+    }
+    // A commit that is under way did not know of this transaction, and may be writing the row.
+    await Promise.all(made.flatMap((one) => one.turn ?? []));
+  }
+
+  private forgetTransaction(): void {
+    this.transaction?.end(false);
+    this.transaction = undefined;
+  }
+
+  private async claimsOf({ holds }: Request<unknown>): Promise<Claim[]> {
+    if (holds.length === 0) return [];
+    const table = await this.database.findTable(this);
+    return table ? holds.map((hold) => hold.claimOn(this.database, table)) : [];
+  }
+
+  /** Claims what is not claimed yet. On a read-only connection, that gives none. */
+  private async claimFor(request: Request<unknown>): Promise<Claim[]> {
+    const claims = await this.claimsOf(request);
+    const isRead = request.plan.effect === 'none';
+    const missing = claims.filter((one) => !one.isMade && !(isRead && one.readOnlyOn === this));
+    if (missing.length > 0) await claim(this, missing);
+    return claims.filter((one) => one.isMade);
+  }
+
+  private keepRowCount(statement: Statement<unknown>): void {
+    const { rowCount } = this;
+    this.rowCount = undefined;
+    if (rowCount === undefined || this.wire.dialect.name !== 'mysql') return;
+    statement.sql = statement.sql.replace(
+      /^(\s*select\s+)(row_count\(\))(\s+as\b|\s+\w+\s*;?\s*$)?/i,
+      (_, select: string, name: string, alias?: string) =>
+        `${select}${Number(rowCount)}${alias ?? ` AS \`${name}\``}`,
+    );
+  }
+}
+
+function isHeldBy({ holds }: Request<unknown>): (one: Claim) => boolean {
+  return (one) => holds.includes(one.hold);
+}
+
+/** MySQL's drivers say so for an update that matched no row. */
+function storedNothing(result: unknown): boolean {
+  return Object(result).affectedRows === 0;
+}
+
+function noTransaction(): LockConfigError {
+  return new LockConfigError(
+    'fence(tx) ran outside a transaction, where it protects nothing. Begin a transaction and ' +
+      'pass its own client or manager, not the pool or the global one.',
+  );
+}

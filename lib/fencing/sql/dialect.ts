@@ -1,0 +1,96 @@
+import type { FenceDialect } from '../table.js';
+
+/** `failed`: PostgreSQL refuses every statement until the transaction or savepoint is rolled back. */
+export type Status = 'idle' | 'open' | 'failed';
+
+/** One connection, below the wrapping. */
+export interface Wire {
+  readonly dialect: Dialect;
+  /** Whether a transaction is open, once every statement sent so far has been answered. */
+  status(): Status | Promise<Status>;
+  /** The first column of each row, as text. From several statements, rows may be missing. */
+  query(sql: string): Promise<string[]>;
+}
+
+/** A hold's row. The hash and the token are safe to write into SQL; the key never goes there. */
+export interface FenceRow {
+  readonly hash: string;
+  readonly token: number;
+}
+
+/** A row as its latest commit left it. A missing row has token 0. */
+export interface LockedRow extends FenceRow {
+  /** Changes with every commit under the lock. */
+  readonly version: string;
+  readonly ageMs: number;
+  /** On MySQL: the row as the transaction's snapshot has it, and the commits that this lacks. */
+  readonly snapshot?: { readonly token: number; readonly missedCommits: number };
+}
+
+/** What the database's refusal of one of the fence's statements means. */
+export type Failure =
+  /** The row has another token. */
+  | 'stale'
+  /** Another transaction has the row locked. */
+  | 'busy'
+  /** The row has changed since the transaction's snapshot. */
+  | 'conflict'
+  | 'read-only'
+  | 'no-table'
+  | 'no-transaction-allowed';
+
+export interface Check {
+  /** Rows to check and write, and rows to check under a shared lock. Both are in key order. */
+  readonly written: readonly FenceRow[];
+  readonly shared: readonly FenceRow[];
+  /** Check only if the transaction has written, where the database can tell. */
+  readonly onlyIfWritten: boolean;
+}
+
+/** A row that a check returns if its transaction has written nothing. */
+export const UNWRITTEN = 'nest-lock: unwritten';
+
+/** The fence table of one database. Its statements refuse by failing, and are never prepared. */
+export interface FenceTable {
+  /** Qualified and quoted. */
+  readonly name: string;
+  /** The same for two pools that lead to this table on one running server. */
+  readonly identity: string;
+  /** Other fence tables in the database, which are not used. */
+  readonly others: readonly string[];
+  /** A transaction can fail if a row that it locks was written after its snapshot. */
+  readonly refusesChangedRows: boolean;
+  /** Outside a transaction: stores the tokens unless a row has a higher one. It hardly waits. */
+  claim(rows: readonly FenceRow[]): string;
+  /** In a transaction: fails unless the rows have these tokens, and locks them. It hardly waits. */
+  check(check: Check): string[];
+  /**
+   * In a transaction: locks the rows, and stores the tokens if `approve` resolves. If anything
+   * fails, the transaction can go on.
+   */
+  pin(
+    wire: Wire,
+    rows: readonly FenceRow[],
+    waitMs: number,
+    approve: (locked: LockedRow[]) => Promise<void>,
+  ): Promise<void>;
+  /** Describes the database session that has pinned one of the rows, if that can be found. */
+  blocker(wire: Wire, rows: readonly FenceRow[]): Promise<string | undefined>;
+}
+
+export interface Dialect {
+  readonly name: FenceDialect;
+  /** The time on the database's clock, as `fenced_at` has it. */
+  readonly now: string;
+  /** Creates the table if it is missing. */
+  readonly create: string;
+  /** Gives a role what it needs of that table. */
+  readonly grant: string;
+  find(wire: Wire): Promise<FenceTable | undefined>;
+  diagnose(error: unknown): Failure | undefined;
+}
+
+/** MariaDB would turn a long `IN` list into a scan, which locks other keys' rows. */
+export function anyOf(rows: readonly Pick<FenceRow, 'hash'>[]): string {
+  return `(${rows.map(({ hash }) => `key_hash = '${hash}'`).join(' OR ')})`;
+}

@@ -1,0 +1,138 @@
+import { fenceSchema, TABLE } from '../table.js';
+import { anyOf, type Check, type Dialect, type Failure, type FenceRow } from './dialect.js';
+import type { FenceTable, LockedRow, Wire } from './dialect.js';
+
+const FAILURES: Partial<Record<number, Failure>> = {
+  1690: 'stale',
+  1205: 'busy',
+  3572: 'busy',
+  1020: 'conflict',
+  // A read-only transaction, a read-only server, and `LOCK TABLES`, which puts ours out of reach.
+  1792: 'read-only',
+  1290: 'read-only',
+  1836: 'read-only',
+  1100: 'read-only',
+  1146: 'no-table',
+};
+const DEADLOCK = 1213;
+
+/** Fails by an overflow, which unlike a constraint fails in every `sql_mode`. */
+const REFUSE = '~0 + token + 1';
+const NOW = 'UTC_TIMESTAMP()';
+
+/** MySQL and MariaDB. */
+export const MYSQL: Dialect = {
+  name: 'mysql',
+  now: NOW,
+  create: fenceSchema('mysql'),
+  grant: `GRANT SELECT, INSERT, UPDATE, DELETE ON ${TABLE} TO your_user`,
+
+  async find(wire) {
+    const [schema] = await wire.query(`SELECT table_schema FROM information_schema.tables
+WHERE table_schema = DATABASE() AND table_name = '${TABLE}'`);
+    if (schema === undefined) return undefined;
+    const name = `\`${schema.replaceAll('`', '``')}\`.${TABLE}`;
+    // The upper bits of UUID_SHORT are the server's id and the time at which it started.
+    const [server] = await wire.query(
+      `SELECT CONCAT_WS(' ', @@hostname, @@port, UUID_SHORT() >> 24)`,
+    );
+    const snapshotIsolation = await wire.query(
+      `SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'`,
+    );
+    return new MysqlTable(name, `${server} ${name}`, snapshotIsolation.length > 0);
+  },
+
+  diagnose: (error) => FAILURES[(error as { errno: number }).errno],
+};
+
+/** Two first claims can deadlock over a gap between rows. Outside a transaction that undoes nothing. */
+export function isDeadlock(error: unknown): boolean {
+  return (error as { errno?: number }).errno === DEADLOCK;
+}
+
+class MysqlTable implements FenceTable {
+  readonly others = [];
+
+  constructor(
+    readonly name: string,
+    readonly identity: string,
+    readonly refusesChangedRows: boolean,
+  ) {}
+
+  claim(rows: readonly FenceRow[]): string {
+    return this.upsert(rows, `token = IF(token <= held_token, held_token, ${REFUSE})`);
+  }
+
+  check({ written, shared }: Check): string[] {
+    const isOurs = shared.map((row) => `${anyOf([row])} AND token = ${row.token}`).join(' OR ');
+    return [
+      shared.length > 0 &&
+        `SELECT IF(${isOurs}, 0, ${REFUSE}) ${this.from(shared)} LOCK IN SHARE MODE NOWAIT`,
+      written.length > 0 &&
+        this.upsert(
+          written,
+          `token = IF(token = held_token, token, ${REFUSE}), fences = fences + 1`,
+        ),
+    ].filter((statement) => statement !== false);
+  }
+
+  async pin(
+    wire: Wire,
+    rows: readonly FenceRow[],
+    waitMs: number,
+    approve: (locked: LockedRow[]) => Promise<void>,
+  ): Promise<void> {
+    const insert = (tokenOf: (row: FenceRow) => number): string =>
+      `INSERT INTO ${this.name} (key_hash, token, fenced_at)
+VALUES ${rows.map((row) => `('${row.hash}', ${tokenOf(row)}, ${NOW})`).join(', ')}`;
+    // NOWAIT needs a locking read, which for a missing row would lock other keys' gaps too.
+    const seconds = Math.min(Math.max(Math.floor(waitMs / 1000), 1), 100_000_000);
+    await wire.query(
+      `SET @nest_lock_timeout = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = ${seconds}`,
+    );
+    try {
+      // This leaves a row unchanged, so the snapshot still shows its own version of it.
+      await wire.query(`${insert(() => 0)} ON DUPLICATE KEY UPDATE token = token`);
+    } finally {
+      await wire.query('SET innodb_lock_wait_timeout = @nest_lock_timeout');
+    }
+    const select = `SELECT CONCAT_WS(' ', key_hash, token, fences,
+  TIMESTAMPDIFF(SECOND, fenced_at, ${NOW})) ${this.from(rows)}`;
+    const latest = (await wire.query(`${select} FOR UPDATE`)).map(readRow);
+    const seen = new Map((await wire.query(select)).map(readRow).map((row) => [row.hash, row]));
+    await approve(
+      latest.map(({ hash, token, fences, ageMs }) => {
+        const old = seen.get(hash);
+        const snapshot = { token: old?.token ?? 0, missedCommits: fences - (old?.fences ?? 0) };
+        return { hash, token, ageMs, version: `${token} ${fences}`, snapshot };
+      }),
+    );
+    await wire.query(`${insert((row) => row.token)}
+ON DUPLICATE KEY UPDATE token = VALUES(token), fenced_at = ${NOW}`);
+  }
+
+  async blocker(): Promise<undefined> {}
+
+  /** An insert can't be told not to wait, but a subquery that locks the same rows can. */
+  private upsert(rows: readonly FenceRow[], update: string): string {
+    const held = rows.map(({ hash, token }) => `SELECT '${hash}' AS hash, ${token} AS held_token`);
+    return `INSERT INTO ${this.name} (key_hash, token, fenced_at)
+SELECT hash, held_token, ${NOW} FROM (${held.join(' UNION ALL ')}) AS held
+WHERE (SELECT COUNT(*) ${this.from(rows)} FOR UPDATE NOWAIT) >= 0
+ON DUPLICATE KEY UPDATE ${update}, fenced_at = ${NOW}`;
+  }
+
+  private from(rows: readonly FenceRow[]): string {
+    return `FROM ${this.name} AS fence FORCE INDEX (PRIMARY) WHERE ${anyOf(rows)}`;
+  }
+}
+
+function readRow(text: string): FenceRow & { fences: number; ageMs: number } {
+  const [hash, token, fences, seconds] = text.split(' ');
+  return {
+    hash: hash!,
+    token: Number(token),
+    fences: Number(fences),
+    ageMs: 1000 * Number(seconds),
+  };
+}

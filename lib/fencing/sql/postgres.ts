@@ -1,0 +1,150 @@
+import { fenceSchema, POSTGRES_TABLES, TABLE } from '../table.js';
+import type { Check, Dialect, Failure, FenceRow } from './dialect.js';
+import { type FenceTable, type LockedRow, UNWRITTEN, type Wire } from './dialect.js';
+
+/** Not `public`, where Prisma and `drizzle-kit push` would drop the table, and Supabase publish it. */
+const SCHEMA = 'nest_lock_fencing';
+
+/** A claim is repeated until its deadline. It gives way to a check, which is not. */
+const CLAIM_WAIT_MS = 100;
+/** Below `deadlock_timeout`, so that a stale holder gives up before its successor is made to. */
+const CHECK_WAIT_MS = 500;
+/** Advisory locks show who has pinned a row. They take shared memory, so only a few rows get one. */
+const MAX_MARKED_ROWS = 8;
+
+const FAILURES: Partial<Record<string, Failure>> = {
+  '55P03': 'busy',
+  '40001': 'conflict',
+  '25006': 'read-only',
+  '42P01': 'no-table',
+  '3F000': 'no-table',
+  '25001': 'no-transaction-allowed',
+  '2D000': 'no-transaction-allowed',
+};
+
+/** Fails by casting its reason to a number, so it relies on no constraint that a table may lack. */
+const REFUSE = `CAST('stale token for ' || fence.key_hash AS bigint)`;
+const HAS_WRITTEN = 'txid_current_if_assigned() IS NOT NULL';
+
+export const POSTGRES: Dialect = {
+  name: 'postgres',
+  now: 'now()',
+  create: `CREATE SCHEMA IF NOT EXISTS ${SCHEMA};
+${fenceSchema('postgres').replace(TABLE, `${SCHEMA}.${TABLE}`)}`,
+  grant: `GRANT USAGE ON SCHEMA ${SCHEMA} TO your_role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON ${SCHEMA}.${TABLE} TO your_role`,
+
+  async find(wire) {
+    const [name, ...others] = await wire.query(POSTGRES_TABLES);
+    if (name === undefined) return undefined;
+    const [server, role] = await wire.query(`SELECT unnest(ARRAY[
+      concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database()),
+      quote_literal(current_setting('role'))])`);
+    return new PostgresTable(name, `${server} ${name}`, others, role!);
+  },
+
+  diagnose(error) {
+    const { code, message } = error as { code?: string; message?: string };
+    return code === '22P02' && message?.includes('stale token for') ? 'stale' : FAILURES[code!];
+  },
+};
+
+class PostgresTable implements FenceTable {
+  readonly refusesChangedRows = true;
+
+  /** `role` found the table. The app's transaction may have taken another, for row-level security. */
+  constructor(
+    readonly name: string,
+    readonly identity: string,
+    readonly others: readonly string[],
+    private readonly role: string,
+  ) {}
+
+  /** It need not wait for the disk: if a crash loses it, the check finds another token. */
+  claim(rows: readonly FenceRow[]): string {
+    return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;
+SET LOCAL lock_timeout = ${CLAIM_WAIT_MS}; SET LOCAL role = ${this.role};
+${this.upsert(rows, 'fence.token <= excluded.token')}; COMMIT`;
+  }
+
+  check({ written, shared, onlyIfWritten }: Check): string[] {
+    const condition = onlyIfWritten ? HAS_WRITTEN : 'true';
+    const statements = [
+      `SELECT CASE WHEN NOT ${HAS_WRITTEN} THEN '${UNWRITTEN}' END, ${this.enter(CHECK_WAIT_MS)}`,
+      shared.length > 0 &&
+        `SELECT CASE WHEN fence.token = held.token THEN 0 ELSE ${REFUSE} END FROM ${this.name} fence
+JOIN ${valuesOf(shared)} USING (key_hash) WHERE ${condition} FOR SHARE OF fence`,
+      written.length > 0 && this.upsert(written, 'fence.token = excluded.token', condition),
+      LEAVE,
+    ];
+    return [statements.filter(Boolean).join(';\n')];
+  }
+
+  async pin(
+    wire: Wire,
+    rows: readonly FenceRow[],
+    waitMs: number,
+    approve: (locked: LockedRow[]) => Promise<void>,
+  ): Promise<void> {
+    await wire.query(`SAVEPOINT nest_lock; SELECT ${this.enter(waitMs)}`);
+    try {
+      const locked =
+        await wire.query(`INSERT INTO ${this.name} AS fence (key_hash, token, fenced_at)
+SELECT key_hash, 0, 'epoch' FROM ${valuesOf(rows)}
+ON CONFLICT (key_hash) DO UPDATE SET token = fence.token
+RETURNING concat_ws(' ', key_hash, token, extract(epoch FROM fenced_at), extract(epoch FROM clock_timestamp()))`);
+      await approve(locked.map(readLockedRow));
+      const marks = marksOf(rows).map((mark) => `pg_try_advisory_xact_lock_shared(${mark})`);
+      await wire.query(
+        `${this.upsert(rows, 'true')}; SELECT ${marks.join(', ')}; ${LEAVE}; RELEASE nest_lock`,
+      );
+    } catch (error) {
+      await wire.query('ROLLBACK TO nest_lock; RELEASE nest_lock').catch(() => {});
+      throw error;
+    }
+  }
+
+  async blocker(wire: Wire, rows: readonly FenceRow[]): Promise<string | undefined> {
+    const marks = marksOf(rows).map((mark) => `(${mark})`);
+    const [session] = await wire.query(`SELECT concat('PostgreSQL session ', pid,
+  ' of ' || nullif(application_name, ''), ' from ' || host(client_addr) || ':' || client_port,
+  ', open for ' || round(1000 * extract(epoch FROM clock_timestamp() - xact_start)) || ' ms')
+FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND granted
+  AND pid <> pg_backend_pid() AND (classid::bigint, objid::bigint) IN (${marks.join(', ')})`);
+    return session;
+  }
+
+  private upsert(rows: readonly FenceRow[], isAllowed: string, condition = 'true'): string {
+    return `INSERT INTO ${this.name} AS fence (key_hash, token, fenced_at)
+SELECT key_hash, token, clock_timestamp() FROM ${valuesOf(rows)} WHERE ${condition}
+ON CONFLICT (key_hash) DO UPDATE SET fenced_at = clock_timestamp(),
+  token = CASE WHEN ${isAllowed} THEN excluded.token ELSE ${REFUSE} END`;
+  }
+
+  /** Puts the transaction's own settings aside, until `LEAVE`. A `lock_timeout` of 0 is none. */
+  private enter(waitMs: number): string {
+    return `set_config('nest_lock.role', current_setting('role'), true),
+set_config('nest_lock.timeout', current_setting('lock_timeout'), true),
+set_config('role', ${this.role}, true), set_config('lock_timeout', '${waitMs < 2 ** 31 ? waitMs : 0}', true)`;
+  }
+}
+
+const LEAVE = `SELECT set_config('role', current_setting('nest_lock.role'), true),
+set_config('lock_timeout', current_setting('nest_lock.timeout'), true)`;
+
+function valuesOf(rows: readonly FenceRow[]): string {
+  const values = rows.map(({ hash, token }) => `('${hash}', ${token})`).join(', ');
+  return `(VALUES ${values}) AS held (key_hash, token)`;
+}
+
+/** The two integers that name each row's advisory lock. */
+function marksOf(rows: readonly FenceRow[]): string[] {
+  const part = (hash: string, from: number): number => parseInt(hash.slice(from, from + 7), 16);
+  return rows.slice(0, MAX_MARKED_ROWS).map(({ hash }) => `${part(hash, 0)}, ${part(hash, 7)}`);
+}
+
+function readLockedRow(text: string): LockedRow {
+  const [hash, token, fencedAt, now] = text.split(' ') as [string, string, string, string];
+  const ageMs = 1000 * (Number(now) - Number(fencedAt));
+  return { hash, token: Number(token), version: `${token} ${fencedAt}`, ageMs };
+}

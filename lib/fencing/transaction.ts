@@ -1,0 +1,78 @@
+import type { FencedCall } from './fenced-call.js';
+import type { Claim } from './fenced-hold.js';
+import type { Session } from './session.js';
+
+/** What has happened in a transaction, in order, so that a rollback to a savepoint can undo it. */
+type Entry = { savepoint: string } | { joined: Claim } | { pinned: Claim } | { writer: FencedCall };
+
+/** An open transaction in which a hold has run a statement. */
+export class Transaction {
+  isReadOnly = false;
+  /** The calls whose statements it has run. A refusal of its commit is theirs. */
+  readonly calls = new Set<FencedCall>();
+  private entries: Entry[] = [];
+
+  constructor(readonly session: Session) {}
+
+  /** The claims that its commit must check. */
+  get claims(): Claim[] {
+    return this.entries.flatMap((entry) => ('joined' in entry ? entry.joined : []));
+  }
+
+  /** The calls whose writes its commit stores. */
+  get writers(): FencedCall[] {
+    return this.entries.flatMap((entry) => ('writer' in entry ? entry.writer : []));
+  }
+
+  join(claim: Claim): void {
+    if (claim.transactions.has(this)) return;
+    claim.transactions.add(this);
+    this.entries.push({ joined: claim });
+  }
+
+  pin(claim: Claim): void {
+    claim.pinnedBy = this;
+    this.entries.push({ pinned: claim });
+  }
+
+  /** The claim's hold has ended. Its next holder is to wait for this transaction. */
+  keep(claim: Claim): Promise<void> {
+    return this.session.pinLater(this, claim);
+  }
+
+  addWriter(writer: FencedCall): void {
+    const last = this.entries.at(-1);
+    if (!last || !('writer' in last) || last.writer !== writer) this.entries.push({ writer });
+  }
+
+  addSavepoint(savepoint: string): void {
+    this.entries.push({ savepoint });
+  }
+
+  releaseSavepoint(name: string): void {
+    const later = this.entries.splice(Math.max(this.indexOf(name), 0));
+    for (const entry of later) if (!('savepoint' in entry)) this.entries.push(entry);
+  }
+
+  /** Without a name, to the last savepoint. One that is not known is older than every entry. */
+  rollBackTo(name?: string): void {
+    for (const entry of this.entries.splice(this.indexOf(name) + 1)) {
+      if ('joined' in entry) entry.joined.transactions.delete(this);
+      if ('pinned' in entry) entry.pinned.pinnedBy = undefined;
+    }
+  }
+
+  end(isCommitted: boolean): void {
+    for (const entry of this.entries) {
+      if ('pinned' in entry && isCommitted) entry.pinned.isCommitted = true;
+    }
+    this.entries = this.entries.filter((entry) => !('savepoint' in entry));
+    this.rollBackTo();
+  }
+
+  private indexOf(name: string | undefined): number {
+    return this.entries.findLastIndex(
+      (entry) => 'savepoint' in entry && (name === undefined || entry.savepoint === name),
+    );
+  }
+}

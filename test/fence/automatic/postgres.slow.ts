@@ -1,0 +1,6 @@
+import { describeLibraries } from './libraries.suite.js';
+import { postgres } from './servers.js';
+import { useStage } from './stage.js';
+
+const stage = useStage(postgres);
+describeLibraries(stage, 'postgres');
