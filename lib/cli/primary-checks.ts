@@ -17,7 +17,7 @@ export interface Finding {
 export interface Primary {
   link: Link;
   names: KeyNames;
-  settings: Pick<LockSettings, 'replicas' | 'holdOffMs'>;
+  settings: Pick<LockSettings, 'replicas' | 'holdOffMs' | 'allowEviction'>;
 }
 
 type Verdict = [status: Finding['status'], detail: string];
@@ -37,17 +37,26 @@ export async function checkPrimary(primary: Primary): Promise<Finding[]> {
   return findings;
 }
 
-async function eviction({ link }: Primary): Promise<Verdict> {
+async function eviction({ link, settings }: Primary): Promise<Verdict> {
   const policy = await info(link, 'memory', 'maxmemory_policy');
   if (policy === 'noeviction') return ['ok', 'maxmemory-policy is noeviction.'];
-  return ['warn', `maxmemory-policy is ${policy}: a full Redis may evict locks. Use noeviction.`];
+  const found = `maxmemory-policy is ${policy}`;
+  if (policy.startsWith('volatile')) {
+    return [
+      'warn',
+      `${found}: locks are backed up at a cost, and tickets are not. Use noeviction.`,
+    ];
+  }
+  const isUnlimited = (await info(link, 'memory', 'maxmemory').catch(() => '')) === '0';
+  const status = isUnlimited || settings.allowEviction ? 'warn' : 'fail';
+  return [status, `${found}: at a memory limit, Redis may evict held locks. Use noeviction.`];
 }
 
 async function persistence({ link }: Primary): Promise<Verdict> {
   if ((await info(link, 'persistence', 'aof_enabled')) === '1') {
     return ['ok', 'appendonly is on. With appendfsync always, locks also outlast a power cut.'];
   }
-  return ['warn', 'appendonly is off: a restart forgets held locks.'];
+  return ['warn', 'appendonly is off: a restart loses tickets, and locks whose app is cut off.'];
 }
 
 async function replicas({ link, settings }: Primary): Promise<Verdict> {
@@ -70,8 +79,7 @@ async function holdOff({ link, settings: { holdOffMs, replicas } }: Primary): Pr
   await info(link, 'server', 'run_id');
   await info(link, 'replication', 'master_replid2');
   if (holdOffMs === 0) {
-    const risk = 'after a restart or a failover, a key can be granted while its holder still works';
-    return ['warn', `It is off: ${risk}. Set LOCK_HOLD_OFF_MS in all apps, say to 10000.`];
+    return ['ok', 'After a restart or a failover, holders have 1.5 s to put their locks back.'];
   }
   const on = `Nothing is granted for ${holdOffMs} ms after a restart, a failover or a flush.`;
   const replication = await link.request((client) => client.info('replication'));

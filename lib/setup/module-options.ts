@@ -36,9 +36,12 @@ export interface DistributedLockOptions {
   replicas?: number | string;
   /**
    * After Redis restarts, fails over or is flushed, it grants nothing for this long, and by then each
-   * holder that it forgot has been told. Give all apps the same value. Default 0, which is off.
+   * holder has put its lock back or has been told. Give all apps the same value. Default 0: 1.5 s
+   * after a restart or a failover, which covers the holders that reconnect in that time.
    */
   holdOffMs?: number | string;
+  /** `true`: use a Redis whose `allkeys-*` policy can evict a held lock. Default `false`. */
+  allowEviction?: boolean | string;
   /** `true`: the one Redis address leads to several shards. Default: found out on connecting. */
   sharded?: boolean | string;
   /** `false` leaves lock errors to the app's own exception filters. Default `true`. */

@@ -41,6 +41,7 @@ export function lockOptionsFromConfig(config: LockConfigSource): DistributedLock
     maxWaiters: env.integer('LOCK_MAX_WAITERS', RANGES.maxWaiters),
     replicas: env.integer('LOCK_REPLICAS', RANGES.replicas),
     holdOffMs: readHoldOff('LOCK_HOLD_OFF_MS', config.get('LOCK_HOLD_OFF_MS')),
+    allowEviction: env.boolean('LOCK_ALLOW_EVICTION'),
     sharded: env.boolean('LOCK_SHARDED'),
     mapErrors: env.boolean('LOCK_MAP_ERRORS'),
   });

@@ -5,6 +5,8 @@ import { readBoolean, readInteger, refuseUnknown } from '../core/options/values.
 import { MemoryLockStore } from '../stores/memory/memory-lock.store.js';
 import { type DistributedLockOptions, RANGES } from './module-options.js';
 
+const REDIS_OPTIONS = ['credentials', 'replicas', 'holdOffMs', 'allowEviction', 'sharded'] as const;
+
 /** The module's options, checked and with the defaults filled in. They are valid options again. */
 export interface LockSettings extends Pick<DistributedLockOptions, 'redis' | 'store' | 'logger'> {
   name: string | undefined;
@@ -20,6 +22,7 @@ export interface LockSettings extends Pick<DistributedLockOptions, 'redis' | 'st
   maxWaiters: number;
   replicas: number;
   holdOffMs: number;
+  allowEviction: boolean;
   sharded: boolean;
   mapErrors: boolean;
 }
@@ -49,6 +52,7 @@ export function resolveSettings(options: DistributedLockOptions, receiver: strin
     maxWaiters: integer('maxWaiters') ?? 100_000,
     replicas: integer('replicas') ?? 0,
     holdOffMs: readHoldOff('holdOffMs', options.holdOffMs) ?? 0,
+    allowEviction: readBoolean('allowEviction', options.allowEviction) ?? false,
     sharded: readBoolean('sharded', options.sharded) ?? false,
     mapErrors: readBoolean('mapErrors', options.mapErrors) ?? true,
     logger: options.logger ?? undefined,
@@ -86,7 +90,7 @@ export function readHoldOff(name: string, value: unknown): number | undefined {
 /** They would promise what the store does not do. A single process has no such risks. */
 function refuseRedisOptions(settings: LockSettings): void {
   if (settings.store === undefined || settings.store instanceof MemoryLockStore) return;
-  const name = (['replicas', 'holdOffMs', 'credentials'] as const).find((name) => settings[name]);
+  const name = REDIS_OPTIONS.find((name) => settings[name]);
   if (name) throw new LockConfigError(`${name} is for Redis, and has no effect with this store.`);
 }
 

@@ -17,7 +17,7 @@ describe.each([
   ['Sentinel', 'switch', startSentinel],
   ['Cluster', 'crash', () => startCluster({ replicas: 1 })],
 ])('after a %s %s', (_, kind, start) => {
-  it('every held lock is checked at once, and waiters resume', async () => {
+  it('every held lock is checked at once, the latest is put back, and waiters resume', async () => {
     const topology = await own(start());
     const [a, b] = await Promise.all([1, 2].map(() => instance(topology, { defaults })));
     const idle = await instance(topology, { defaults });
@@ -25,7 +25,12 @@ describe.each([
     const forgotten = await idle.locks.acquire('{t}forgotten');
     const waiter = b.locks.withLock('{t}kept', ({ token }) => ({ token, overlap: kept.isHeld }));
     await queued(a.locks, '{t}kept');
-    await topology.primary(key).client.del('lock:{t}forgotten');
+    const { client } = topology.primary(key);
+    await client.del('lock:{t}forgotten');
+    // The replica ends up as if it had not heard of the last grant.
+    const latest = await idle.locks.acquire('{t}latest');
+    await client.del('lock:{t}latest');
+    for (const counter of await client.keys('*token*')) await client.set(counter, forgotten.token);
     await inSync(topology.primary(key), topology.replica(key));
 
     await topology.failover({
@@ -37,11 +42,28 @@ describe.each([
         const { token, overlap } = await waiter;
         expect(overlap).toBe(false);
         expect(token).toBeGreaterThan(kept.token);
+        expect((await b.locks.inspect('{t}latest')).holders[0].token).toBe(latest.token);
+        expect(await latest.release()).toBe(true);
       },
     });
 
     expect(idle.logs.length).toBeLessThan(10);
   });
+});
+
+it('a failover is followed though the only configured sentinel dies with the primary', async () => {
+  const topology = await own(startSentinel());
+  const [configured, other] = topology.sentinels;
+  await topology.canFailOver();
+  const redis = { ...topology.redis, sentinels: [configured.redis] };
+  const { locks } = await instance({ redis }, { defaults });
+  const held = await locks.acquire('k');
+
+  await Promise.all([configured.kill(), topology.primary().kill()]);
+
+  expect(await locks.withLock('other', () => 'in')).toBe('in');
+  const [, port] = await other.client.sentinel('GET-MASTER-ADDR-BY-NAME', redis.name);
+  expect([Number(port), await held.release()]).toEqual([topology.replica().port, true]);
 });
 
 describe.each([0, 1])('on a Cluster, with replicas: %d', (replicas) => {

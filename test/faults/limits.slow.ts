@@ -107,13 +107,12 @@ describe('exclusion fails, and the fence holds,', () => {
     );
   });
 
-  it('when Redis restarts empty', async () => {
+  it('when Redis restarts empty, and the holder stays cut off beyond the hold-off', async () => {
     const redis = await server();
     const [holder, rival] = await Promise.all([instanceBehindProxy(redis), instance(redis)]);
     const first = await holder.locks.acquire('k');
 
     await expectOnlyTheFenceToHold(first, async () => {
-      // The rival is the first to reconnect.
       holder.proxy.refuse();
       await redis.restart({ keepData: false });
       return overlap(first, rival);
@@ -123,11 +122,13 @@ describe('exclusion fails, and the fence holds,', () => {
     expect((await lossOf(first)).message).toContain('removed');
   });
 
-  it('when Redis evicts the key', async () => {
+  it('when Redis evicts the key, with allowEviction', async () => {
     const redis = await server({
-      args: ['--maxmemory', '4mb', '--maxmemory-policy', 'volatile-ttl'],
+      args: ['--maxmemory', '4mb', '--maxmemory-policy', 'allkeys-random'],
     });
-    const [holder, rival] = await Promise.all([instance(redis), instance(redis)]);
+    const [holder, rival] = await Promise.all(
+      [1, 2].map(() => instance(redis, { allowEviction: true })),
+    );
     const first = await holder.locks.acquire('k', { leaseMs: 60_000 });
 
     await expectOnlyTheFenceToHold(first, async () => {

@@ -236,21 +236,6 @@ describe('at boot', () => {
     expect(error.message).toContain('redis.sentinels');
   });
 
-  it.each([
-    ['volatile-lru', 1],
-    ['volatile-ttl', 1],
-    ['allkeys-lfu', 1],
-    ['noeviction', 0],
-  ])('maxmemory-policy %s gets %d warning, even after a reconnect', async (policy, count) => {
-    const redis = await server({ args: ['--maxmemory', '64mb', '--maxmemory-policy', policy] });
-    const { locks, logs } = await instance(redis);
-
-    await redis.client.client('KILL', 'TYPE', 'normal');
-    await locks.withLock('k', () => {});
-
-    expect(logs.filter((line) => line.includes(policy))).toHaveLength(count);
-  });
-
   it('a server that hides its eviction policy is used without complaint', async () => {
     const redis = await server({
       args: ['--rename-command', 'INFO', '', '--rename-command', 'CONFIG', ''],

@@ -187,6 +187,8 @@ describe('an outage', () => {
     await redis.kill();
     await Promise.all(keys.map((key) => failureOf(locks.acquire(`new:${key}`, { waitMs: 500 }))));
     await redis.restart({ keepData: false });
+    await until(async () => (await redis.client.keys('lock:held:*')).length === keys.length);
+    await redis.client.multi().flushall().client('KILL', 'TYPE', 'normal').exec();
     await until(() => held.every((lock) => lock.signal.aborted));
 
     expect(logs.join('\n')).toContain(`${redis.host}:${redis.port}`);

@@ -129,21 +129,22 @@ describe('during a hold-off', () => {
     expect(await other.withLock('k', () => 'in')).toBe('in');
   });
 
-  it('what survived is renewed and released, and nothing is handed over', async () => {
+  it('what survived is renewed, released and handed over, and nothing is resumed', async () => {
     const redis = await server();
     const locks = await settled(redis.url, { holdOffMs: 1500 });
     const [kept, leaving] = await Promise.all([locks.acquire('kept'), locks.acquire('leaving')]);
-    const ticket = await leaving.handOver({ leaseMs: 60_000 });
 
     await redis.client.del('lock:__nest:hold-off');
 
     expect((await failureOf(locks.tryAcquire('other'))).message).toContain('holdOffMs');
+    const ticket = await leaving.handOver({ leaseMs: 60_000 });
     expect((await failureOf(locks.resume(ticket, () => {}, { waitMs: 0 }))).message).toContain(
       'holdOffMs',
     );
     await kept.extend(90_000);
     expect(await redis.client.pttl('lock:kept')).toBeGreaterThan(60_000);
     expect(await kept.release()).toBe(true);
+    expect(await locks.resume(ticket, () => 'in', { ...patient, leaseMs: 600 })).toBe('in');
   });
 
   it('a release by an app without the option does not let a waiter in', async () => {
@@ -235,6 +236,6 @@ it('boot fails where INFO is denied, and without it no lock is granted', async (
   const error = await failureOf(open({ redis: redis.url, holdOffMs }));
   const lazy = await open({ redis: redis.url, holdOffMs }, { connect: false });
 
-  expect(error.message).toContain("The check for holdOffMs can't run");
-  expect((await failureOf(lazy.tryAcquire('k'))).message).toContain("holdOffMs can't run");
+  expect(error.message).toContain('holdOffMs needs INFO');
+  expect((await failureOf(lazy.tryAcquire('k'))).message).toContain('holdOffMs needs INFO');
 });

@@ -37,11 +37,8 @@ describe('the redis option', () => {
       { url: 'rediss://:p@db:7000', username: 'u', password: 'other', tls: { ca: 'pem' } },
       { ...DB, ...LOGIN, tls: { ca: 'pem' } },
     ],
-    [
-      'database beside a host, which the first release ignored',
-      { ...DB, database: 2 },
-      { ...DB, db: 0 },
-    ],
+    ['database beside an equal db', { ...DB, db: 2, database: '2', ttl: 5 }, { ...DB, db: 2 }],
+    ['a login beside a Cluster', { cluster: [DB], ...LOGIN }, LOGIN],
     ["node-redis's settings", { socket: DB, database: 2, ...LOGIN }, { ...DB, ...LOGIN, db: 2 }],
     [
       "node-redis's TLS settings",
@@ -90,6 +87,18 @@ describe('the redis option', () => {
     [{ url: 'https://:s3cret@db' }, 'redis.url'],
     [{ cluster: [{ hostname: 'db' }] }, "'hostname' is not a setting"],
     [{ sentinels: [{ hostname: 'db' }], name: 'main' }, "'hostname' is not a setting"],
+    [{ ...DB, database: 3 }, 'redis.database would be ignored. Call it db.'],
+    [{ socket: DB, database: 3, db: 2 }, 'Call it db.'],
+    ['redis://db?database=3', 'Call it db.'],
+    [{ ...DB, dbIndex: 3 }, 'Call it db.'],
+    [{ ...DB, prefix: 'shop:' }, 'Call it keyPrefix.'],
+    [{ ...DB, user: 'u' }, 'Call it username.'],
+    [{ ...DB, auth_pass: 's3cret' }, 'Call it password.'],
+    [{ ...DB, ssl: true }, 'Call it tls.'],
+    [{ cluster: [DB], db: 3 }, 'only database 0'],
+    [{ cluster: ['redis://db/3'] }, 'only database 0'],
+    [{ cluster: [DB], redisOptions: { database: 3 } }, 'Call it db.'],
+    [{ sentinels: [DB], name: 'main', tls: {} }, 'enableTLSForSentinelMode'],
     ['a:1,b:2', 'host:port'],
     ['6379', 'host:port'],
     [Promise.resolve(DB), 'must be a URL'],
@@ -160,11 +169,14 @@ describe('the variables', () => {
   });
 });
 
-it.each<any>([{ holdOffMs: 1000 }, { replicas: 1 }, { credentials: () => LOGIN }])(
-  '%p is refused with a store that would ignore it',
-  (option) => {
-    const settingsWith = (store) => () => resolveSettings({ ...option, store }, 'createLocks');
-    expect(settingsWith({ connect() {} })).toThrow(`${Object.keys(option)[0]} is for Redis`);
-    expect(settingsWith(new MemoryLockStore())).not.toThrow();
-  },
-);
+it.each<any>([
+  { holdOffMs: 1000 },
+  { replicas: 1 },
+  { sharded: true },
+  { allowEviction: true },
+  { credentials: () => LOGIN },
+])('%p is refused with a store that would ignore it', (option) => {
+  const settingsWith = (store) => () => resolveSettings({ ...option, store }, 'createLocks');
+  expect(settingsWith({ connect() {} })).toThrow(`${Object.keys(option)[0]} is for Redis`);
+  expect(settingsWith(new MemoryLockStore())).not.toThrow();
+});

@@ -1,4 +1,5 @@
-import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, it, jest } from '@jest/globals';
+import { Redis } from 'ioredis';
 import { nestLock } from '../ops/nest-lock.js';
 import { startCluster } from '../support/topologies.mjs';
 import { until } from '../support/wait.mjs';
@@ -33,6 +34,25 @@ describe('one endpoint that refuses keys of two slots', () => {
     expect(await next).toBeGreaterThan(held[0].token);
     expect([...first.logs, ...second.logs]).toEqual([]);
   });
+});
+
+it('a flush during the first connection does not make one server pass for shards', async () => {
+  const redis = await server();
+  const { eval: send } = Redis.prototype as any;
+  let calls = 0;
+  // The check's first script writes a key, and the following ones look for it.
+  const spy = jest.spyOn(Redis.prototype as any, 'eval').mockImplementation(function (
+    this: any,
+    ...args
+  ) {
+    if (++calls === 2) void this.flushall();
+    return send.apply(this, args);
+  });
+  const locks = await open({ redis: redis.url }).finally(() => spy.mockRestore());
+
+  await tryAll(locks);
+
+  expect(await redis.client.keys('*token*')).toEqual(['lock:__nest:token']);
 });
 
 it.each([false, true])('a node of a larger Cluster is refused (sharded: %p)', async (sharded) => {

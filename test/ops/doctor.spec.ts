@@ -51,7 +51,7 @@ describe('nest-lock doctor', () => {
       eviction: like(/^warn: .*allkeys-lru/),
       persistence: like(/^warn: appendonly is off/),
       replicas: like(/^warn: 1 connected, 0 must/),
-      'hold-off': like(/^warn: It is off.*LOCK_HOLD_OFF_MS/),
+      'hold-off': like(/^ok: .*put their locks back/),
     });
     expect(onReplica).toMatchObject({
       code: 1,

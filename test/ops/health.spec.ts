@@ -31,7 +31,8 @@ describe('LockHealthIndicator', () => {
     );
     expect(await Promise.all(probes)).toEqual(Array(100).fill({ redis: { status: 'up' } }));
     await other.close();
-    expect(await server.client.keys('*')).toEqual(['lock:__nest:token']);
+    expect(await server.client.keys('*')).toHaveLength(2); // The counter and the marker.
+    expect(await server.client.exists('lock:__nest:token', 'lock:__nest:hold-off')).toBe(2);
   });
 
   it('is down when Redis answers PING but can grant nothing', async () => {

@@ -73,7 +73,7 @@ test('a renewal, a release and a single attempt go ahead of a flood of acquires'
   ]);
   expect(answered).toBeLessThan(3000);
   await flood;
-  expect(await redis.client.dbsize()).toBe(4002);
+  expect(await redis.client.dbsize()).toBe(4003);
 });
 
 test('acquires that were held back fail, unsent, when the server is silent', async () => {

@@ -23,6 +23,14 @@ async function connectStore() {
   return app;
 }
 
+test('boots leave nothing but one marker on each primary', async () => {
+  await times(5, connectStore);
+  for (const { client } of cluster.nodes) {
+    await until(() => client.dbsize());
+    expect(await client.keys('*')).toEqual([expect.stringContaining('hold-off')]);
+  }
+});
+
 async function total(count) {
   const counts = await Promise.all<number>(cluster.nodes.map(count));
   return counts.reduce((sum, each) => sum + each);

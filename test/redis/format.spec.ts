@@ -27,7 +27,9 @@ describe('format 1', () => {
     expect(places).toEqual([expect.stringMatching(/^1 \d{13} write:1 1 1 1 1 -$/)]);
     await lock.release();
     await waiter;
-    expect(await redis.client.keys('*')).toEqual(['lock:__nest:token']);
+    const left = (await redis.client.keys('*')).sort();
+    expect(left).toEqual(['lock:__nest:hold-off', 'lock:__nest:token']);
+    expect(await redis.client.get(left[0])).toMatch(/^\w{40} \w{40} \d{13} start 0$/);
   });
 
   test('shares and places that another release wrote are honoured, unknown fields and all', async () => {

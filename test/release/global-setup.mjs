@@ -1,9 +1,9 @@
 import installRedis from '../support/global-setup.mjs';
 import { postgresPrograms } from '../support/postgres.mjs';
-import { buildRelease } from './release.mjs';
+import { buildRelease, COMMITS } from './release.mjs';
 
 export default function globalSetup() {
   installRedis();
   postgresPrograms();
-  buildRelease();
+  for (const commit of COMMITS) buildRelease(commit);
 }

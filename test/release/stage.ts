@@ -3,10 +3,8 @@ import { afterAll, afterEach, beforeAll } from '@jest/globals';
 import { Test } from '@nestjs/testing';
 import * as current from 'nestjs-distributed-lock';
 import { until } from '../support/wait.mjs';
-import { RELEASE } from './release.mjs';
+import { folderOf } from './release.mjs';
 import { resumeTimers, stopTimers } from './timers.js';
-
-const VERSIONS = { released: await import(`${RELEASE}/dist/esm/index.js`), current };
 
 export const BOTH_WAYS = [
   ['released', 'current'],
@@ -22,9 +20,13 @@ const WAKE_CHANNEL = 'lock:__nest:wake:';
 export class Stage {
   server;
   private readonly apps = [];
+  private readonly versions: any = { current };
   private keys = 0;
 
-  constructor(start) {
+  constructor(start, commit) {
+    beforeAll(async () => {
+      this.versions.released = await import(`${folderOf(commit)}/dist/esm/index.js`);
+    });
     beforeAll(async () => void (this.server = await start()), 60_000);
     afterAll(() => this.server?.stop());
     afterEach(async () => {
@@ -43,7 +45,7 @@ export class Stage {
 
   /** Starts an app. `providers` is given that version's exports. */
   async app(version, options = {}, providers = (_library): any[] => []) {
-    const library = VERSIONS[version];
+    const library = this.versions[version];
     const module = library.DistributedLockModule.forRoot({
       redis: this.server.redis,
       defaults: { waitMs: FOREVER_MS, leaseMs: FOREVER_MS },
@@ -61,7 +63,7 @@ export class Stage {
   /** The `LockService` of a new app for each of `versions`. */
   services(versions, options = {}) {
     const start = async (version) =>
-      (await this.app(version, options)).get(VERSIONS[version].LockService);
+      (await this.app(version, options)).get(this.versions[version].LockService);
     return Promise.all<any>(versions.map(start));
   }
 

@@ -73,6 +73,8 @@ export function waitingSuite(stage: Stage) {
     it('and so on down a queue of both versions, in order of arrival', async () => {
       const [holder, ...waiters] = await stage.services([ours, theirs, ours, ours, theirs, theirs]);
       const key = stage.newKey();
+      // After a quick call, an app of 6ad0504 leaves a claim with its place, for a release to grant.
+      for (const locks of waiters) await locks.withLock(key, () => {});
       const lock = await holder.acquire(key);
       const [order, tokens] = [[], [lock.token]];
       const calls: Promise<unknown>[] = [];

@@ -33,7 +33,9 @@ export async function startProxy(targetPort) {
       requests: new Lane(upstream, () => isSilent(link)),
       replies: new Lane(client, () => isSilent(link)),
       cut({ clientsOnly = false } = {}) {
-        client.resetAndDestroy();
+        // Resetting a socket that is already shutting down leaves its handle open for good.
+        if (client.writableEnded) client.destroy();
+        else client.resetAndDestroy();
         if (!clientsOnly) upstream.destroy();
       },
     };

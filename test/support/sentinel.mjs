@@ -86,6 +86,7 @@ export async function startSentinel({ password } = {}) {
     client,
     nodes,
     sentinels,
+    canFailOver,
     primary: () => primary,
     replica: () => replica,
     async failover({ crash = true, midway } = {}) {

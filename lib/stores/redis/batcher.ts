@@ -1,9 +1,8 @@
 import type { Cluster, Redis } from 'ioredis';
 import { StoreError } from '../../core/store.js';
-import { Backlog } from './backlog.js';
 import type { Link } from './connection/link.js';
 import { nodeOf } from './connection/topology.js';
-import { isAboutWaiting, type Operation } from './operations.js';
+import { isAboutWaiting, isSingleAttempt, type Operation } from './operations.js';
 import { type Batch, type ScriptRequest, Script, type ScriptOptions } from './script.js';
 
 /** Larger batches save little more, and leave the app, the network and Redis to work in turns. */
@@ -20,6 +19,8 @@ interface SendWindow {
 
 export interface BatcherOptions extends ScriptOptions {
   commandTimeoutMs: number;
+  /** Batches can't be made until this has run on the first connection. */
+  shardCheck?: { readonly isDone: boolean };
 }
 
 /**
@@ -46,6 +47,10 @@ export class Batcher {
 
   /** For the hot paths, where every promise counts. */
   add(request: ScriptRequest): void {
+    if (this.options.shardCheck?.isDone === false) {
+      const [resolve, reject] = [() => this.add(request), (e: StoreError) => request.reject(e)];
+      return this.link.submit({ node: '', send: async () => undefined, resolve, reject });
+    }
     const slot = this.options.names.slot(request.lock);
     const server = nodeOf(this.link.client, slot);
     const { unanswered, backlog } = this.windowOf(server);
@@ -60,7 +65,7 @@ export class Batcher {
     const group = topology === 'shards' ? request.lock : slot;
     let batch = this.open.get(group);
     if (!batch) {
-      this.open.set(group, (batch = { topology, slot, server, requests: [] }));
+      this.open.set(group, (batch = { slot, server, requests: [] }));
       this.planFlush();
     }
     this.windowOf(batch.server).unanswered++;
@@ -127,4 +132,41 @@ function socketsOf(client: Redis | Cluster | undefined): Redis['stream'][] {
   if (!client) return [];
   const nodes = client.isCluster ? (client as Cluster).nodes('master') : [client as Redis];
   return nodes.filter(({ status }) => status === 'ready').map(({ stream }) => stream);
+}
+
+/** A queue whose `shift` does not move the other items. */
+class Fifo<T> {
+  private front: T[] = [];
+  private back: T[] = [];
+
+  get size(): number {
+    return this.front.length + this.back.length;
+  }
+
+  push(item: T): void {
+    this.back.push(item);
+  }
+
+  shift(): T | undefined {
+    if (this.front.length === 0) [this.front, this.back] = [this.back.reverse(), this.front];
+    return this.front.pop();
+  }
+}
+
+/** Waiters' requests that are not yet sent. Single attempts go first, as their callers can't wait. */
+class Backlog {
+  private readonly single = new Fifo<ScriptRequest>();
+  private readonly others = new Fifo<ScriptRequest>();
+
+  get isEmpty(): boolean {
+    return this.single.size + this.others.size === 0;
+  }
+
+  push(request: ScriptRequest): void {
+    (isSingleAttempt(request.operation) ? this.single : this.others).push(request);
+  }
+
+  shift(): ScriptRequest | undefined {
+    return this.single.shift() ?? this.others.shift();
+  }
 }

@@ -58,7 +58,8 @@ export function encodeOperations(
 
 function isPlainAcquire(operation: Operation): boolean {
   const isExclusive = operation[0] === 'acquire' && operation[KIND] === EXCLUSIVE;
-  return isExclusive && operation[SPARE_TOKENS] === 0;
+  // The short path would count the token of a probe, whose owner ends like a ticket's.
+  return isExclusive && operation[SPARE_TOKENS] === 0 && !`${operation[OWNER]}`.endsWith(':0');
 }
 
 function differsOnlyInOwner(one: Operation, other: Operation): boolean {

@@ -1,13 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockHolder, LockInfo } from '../../core/lock.js';
-import type { AcquireOutcome, AcquireRequest, Claim } from '../../core/store.js';
+import type { AcquireOutcome, AcquireRequest, Claim, ForgottenGrant } from '../../core/store.js';
 import { PLACE_GRACE_MS, type StoreConnection, type StoreContext } from '../../core/store.js';
-import {
-  checkAtBoot,
-  readProbeLock,
-  takeProbeLock,
-  warnAboutEviction,
-} from './connection/boot-check.js';
+import { checkAtBoot, readProbeLock, takeProbeLock } from './connection/boot-check.js';
 import type { ConnectionSettings } from './connection/connection-settings.js';
 import { ShardCheck } from './connection/shard-check.js';
 import { KeyNames } from './format/key-names.js';
@@ -18,7 +13,6 @@ import {
   type LockValue,
   setnxValueOf,
 } from './format/lock-value.js';
-import { HoldOff } from './hold-off.js';
 import type { RedisLockStoreOptions } from './redis-lock.store.js';
 import { kindOf, type Operation } from './operations.js';
 import { Servers } from './servers.js';
@@ -35,21 +29,18 @@ export class RedisStoreConnection implements StoreConnection {
   private readonly names: KeyNames;
   private readonly servers: Servers;
   private readonly replicated: boolean;
-  private evictionCheck: Promise<void> | undefined;
 
   constructor(
     context: StoreContext,
     settings: ConnectionSettings,
     private readonly options: RedisLockStoreOptions,
   ) {
-    const { replicas, holdOffMs, sharded, acceptsReadOnly = false } = options;
+    const { replicas, holdOffMs, allowEviction, sharded, acceptsReadOnly = false } = options;
     const { appId, keyPrefix, commandTimeoutMs, logger } = context;
     this.names = new KeyNames(settings.keyPrefix + keyPrefix, settings.clustered);
     this.replicated = replicas > 0;
     if (sharded) this.names.topology ||= 'shards';
-    const shardCheck = new ShardCheck(this.names, acceptsReadOnly);
-    const holdOff = holdOffMs ? new HoldOff(holdOffMs, this.names) : undefined;
-    this.trustMs = holdOff?.ms;
+    this.trustMs = holdOffMs || undefined;
     this.servers = new Servers({
       appId,
       settings,
@@ -57,14 +48,12 @@ export class RedisStoreConnection implements StoreConnection {
       commandTimeoutMs,
       replicas,
       logger,
-      holdOff,
-      prepare: settings.kind === 'server' ? (client) => shardCheck.run(client) : undefined,
+      holdOffMs,
+      allowEviction,
+      shardCheck:
+        settings.kind === 'server' ? new ShardCheck(this.names, acceptsReadOnly) : undefined,
       onWake: (lock) => context.wake(this.keyOf(lock)),
-      onReconnect: () => {
-        this.evictionCheck ??= warnAboutEviction(this.servers, logger);
-        holdOff?.onConnect(this.servers);
-        context.reconnected();
-      },
+      onReconnect: () => context.reconnected(),
     });
   }
 
@@ -72,7 +61,6 @@ export class RedisStoreConnection implements StoreConnection {
   async check(): Promise<void> {
     const probe = this.options.acceptsReadOnly ? readProbeLock : takeProbeLock;
     await checkAtBoot(this.servers, () => probe(this));
-    await this.evictionCheck;
   }
 
   acquire(request: AcquireRequest, afterHeadStart = false): Promise<AcquireOutcome> {
@@ -99,6 +87,16 @@ export class RedisStoreConnection implements StoreConnection {
     const renewal: Operation = ['renew', owner, ms, successor ? encodeHolder(successor) : ''];
     if ((await this.servers.batcher.run(lock, renewal)) !== 1) return false;
     if (this.replicated) await this.servers.replicate(lock, renewal);
+    return true;
+  }
+
+  async reinstate(key: string, grant: ForgottenGrant): Promise<boolean> {
+    const { owner, mode, leaseMs, label, token, unconfirmedMs } = grant;
+    const lock = this.names.lock(key);
+    const claim = [owner, leaseMs, label, mode.weight];
+    const operation: Operation = ['reinstate', kindOf(mode), token, unconfirmedMs, ...claim];
+    if ((await this.servers.batcher.run(lock, operation)) !== 1) return false;
+    if (this.replicated) await this.servers.replicate(lock, ['renew', owner, 0, '']);
     return true;
   }
 

@@ -9,6 +9,7 @@ export interface RedisLockStoreOptions {
   replicas: number;
   credentials?: RedisCredentialsProvider;
   holdOffMs?: number;
+  allowEviction?: boolean;
   sharded?: boolean;
   /** For the command line: the check at start-up passes on a server that refuses writes. */
   acceptsReadOnly?: boolean;

@@ -5,6 +5,7 @@ import { sendScript } from './connection/clients.js';
 import type { Link } from './connection/link.js';
 import type { KeyNames } from './format/key-names.js';
 import { encodeOperations, type Operation } from './operations.js';
+import type { Precautions } from './precautions.js';
 import { SCRIPT } from './script.generated.js';
 
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
@@ -22,8 +23,6 @@ export interface ScriptRequest {
 
 /** Requests that can share one call of the script. */
 export interface Batch {
-  /** As the app knew it when the batch was opened. */
-  readonly topology: KeyNames['topology'];
   readonly slot: number;
   readonly server: string;
   readonly requests: ScriptRequest[];
@@ -37,8 +36,7 @@ type Done = (failure?: StoreError) => void;
 export interface ScriptOptions {
   appId: string;
   names: KeyNames;
-  /** Gives scripts/hold-off.lua its argument. */
-  holdOff?: { argument(slot: number, client: Redis | Cluster): string };
+  precautions?: Pick<Precautions, 'argument'>;
   /** `audience` is who the message was for. */
   onPublishFailure?(audience: 'apps' | 'redisson', error: StoreError): void;
 }
@@ -56,7 +54,6 @@ export class Script {
 
   /** Calls `done` when every request is answered, with the error if the whole call failed. */
   run(batch: Batch, done: Done, command: ScriptCommand = 'evalsha'): void {
-    if (batch.topology !== this.options.names.topology) return this.runSingly(batch, done, command);
     this.link.submit({
       node: batch.server,
       send: (client) =>
@@ -69,25 +66,17 @@ export class Script {
   private onFailure(batch: Batch, done: Done, command: ScriptCommand, error: StoreError): void {
     // A batch that timed out never gets here, so it can't run after the release that undid it.
     if (error.message.includes('NOSCRIPT')) return this.run(batch, done, 'eval');
-    // Redis ran none of it. That may be for the sake of one key, which should fail alone, or
-    // because the batch was made before the app knew of the shards.
-    const canSplit = error.message.includes('NOPERM') && batch.requests.length > 1;
-    const isOutdated =
-      error.message.includes('CROSSSLOT') && batch.topology !== this.options.names.topology;
-    if (canSplit || isOutdated) return this.runSingly(batch, done, command);
+    // Redis ran none of it. That may be for the sake of one key, which should fail alone.
+    if (error.message.includes('NOPERM') && batch.requests.length > 1) {
+      let left = batch.requests.length;
+      for (const request of batch.requests) {
+        this.run({ ...batch, requests: [request] }, () => --left === 0 && done(), command);
+      }
+      return;
+    }
     const failure = this.failure(error, batch.server);
     for (const request of batch.requests) request.reject(failure);
     done(failure);
-  }
-
-  private runSingly({ server, requests }: Batch, done: Done, command: ScriptCommand): void {
-    const { names } = this.options;
-    let left = requests.length;
-    for (const request of requests) {
-      const slot = names.slot(request.lock);
-      const single = { topology: names.topology, slot, server, requests: [request] };
-      this.run(single, () => --left === 0 && done(), command);
-    }
   }
 
   private parametersFor(
@@ -95,11 +84,14 @@ export class Script {
     command: ScriptCommand,
     client: Redis | Cluster,
   ): string[] {
-    const { names, holdOff } = this.options;
-    const parameters = [command === 'eval' ? SCRIPT : SCRIPT_SHA, `${2 * requests.length + 1}`];
+    const { names, precautions } = this.options;
+    const lackedScript = command === 'eval';
+    const parameters = [lackedScript ? SCRIPT : SCRIPT_SHA, ''];
     for (const { lock } of requests) parameters.push(lock, names.queue(lock));
+    const argument = precautions?.argument(slot, client, lackedScript, parameters) ?? '';
     const lettersAt = parameters.push(names.counter(slot));
-    parameters.push('', holdOff?.argument(slot, client) ?? '', names.topology, this.wakeChannel);
+    parameters[1] = `${lettersAt - 2}`;
+    parameters.push('', argument, names.topology, this.wakeChannel);
     parameters[lettersAt] = encodeOperations(requests, parameters);
     return parameters;
   }

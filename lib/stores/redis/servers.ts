@@ -5,25 +5,24 @@ import { Batcher } from './batcher.js';
 import type { ConnectionSettings } from './connection/connection-settings.js';
 import type { KeyNames } from './format/key-names.js';
 import { Link, type LinkOptions } from './connection/link.js';
+import type { ShardCheck } from './connection/shard-check.js';
 import type { Operation } from './operations.js';
-import { PerNode } from './per-node.js';
+import { type PrecautionOptions, Precautions } from './precautions.js';
 import { Replication } from './replication.js';
-import type { ScriptOptions } from './script.js';
 import { Subscriber } from './subscriber.js';
 import { nodeOf, nodesOf, refreshTopology, watchTopology } from './connection/topology.js';
 
 /** After a message could not be published, the app expects no wake-ups for this long. */
 const PUBLISH_FAILURE_MS = 60_000;
 
-export interface ServersOptions {
+export interface ServersOptions extends PrecautionOptions {
   appId: string;
   settings: ConnectionSettings;
   names: KeyNames;
   commandTimeoutMs: number;
   replicas: number;
   logger: LockLogger;
-  holdOff?: ScriptOptions['holdOff'];
-  prepare?: LinkOptions<Redis | Cluster>['prepare'];
+  shardCheck?: ShardCheck;
   onWake(lock: string): void;
   onReconnect(): void;
 }
@@ -35,6 +34,7 @@ export class Servers {
   /** The boot check reports its own failures. */
   quiet = false;
 
+  private readonly precautions: Precautions;
   private readonly subscribers = new PerNode((node) => this.openSubscriber(node));
   private readonly replications = new PerNode((node) => this.openReplication(node));
   private outageLogged = false;
@@ -43,18 +43,20 @@ export class Servers {
   private publishFailedAt: number | undefined;
 
   constructor(private readonly options: ServersOptions) {
-    const { settings, commandTimeoutMs } = options;
+    const { settings, commandTimeoutMs, shardCheck } = options;
+    this.precautions = new Precautions(this, options.names, options);
     this.link = new Link<Redis | Cluster>({
       address: settings.address,
       timeoutMs: commandTimeoutMs,
       open: () => settings.open(),
-      prepare: options.prepare,
+      prepare: async (client) => shardCheck?.run(client),
       onUp: (client) => this.onUp(client),
       onOutage: (error) => this.onOutage(error),
       onTimeout: () => refreshTopology(this.link.client),
     });
     this.batcher = new Batcher(this.link, {
       ...options,
+      precautions: this.precautions,
       onPublishFailure: (audience, error) => this.onPublishFailure(audience, error),
     });
   }
@@ -91,11 +93,7 @@ export class Servers {
 
   /** Runs keyless commands on each primary in turn, over a connection that is closed afterwards. */
   async *eachPrimary(): AsyncIterable<Link<Redis | Cluster>> {
-    const ask = (): Promise<string[]> => this.link.request(async (client) => nodesOf(client));
-    // The first connection refuses the requests that waited for it, if it finds shards.
-    const nodes = await ask().catch((error: StoreError) =>
-      error.message.includes('CROSSSLOT') ? ask() : Promise.reject(error),
-    );
+    const nodes = await this.link.request(async (client) => nodesOf(client));
     for (const node of nodes) {
       const link = new Link(this.direct(node));
       try {
@@ -128,6 +126,7 @@ export class Servers {
         this.subscribers.get(node).link.start();
         if (replicas > 0) this.replications.get(node).link.start();
       }
+      this.precautions.onConnect();
       this.options.onReconnect();
     };
     watchTopology(client, () => client === this.link.client && onChange());
@@ -135,6 +134,7 @@ export class Servers {
   }
 
   private onOutage(error: StoreError): void {
+    this.precautions.onOutage();
     if (this.quiet) return;
     this.outageLogged = true;
     this.options.logger.warn(`No locks can be taken or renewed. ${error.message}`);
@@ -179,5 +179,25 @@ export class Servers {
     const { settings, commandTimeoutMs } = this.options;
     const address = node || settings.address;
     return { address, timeoutMs: commandTimeoutMs, open: () => settings.openNode(node) };
+  }
+}
+
+/** Something with a connection of its own to each primary, made when it is first needed. */
+class PerNode<T extends { close(): Promise<void> }> {
+  private readonly items = new Map<string, T>();
+
+  constructor(private readonly create: (node: string) => T) {}
+
+  get(node: string): T {
+    let item = this.items.get(node);
+    if (!item) this.items.set(node, (item = this.create(node)));
+    return item;
+  }
+
+  /** Closes the items of all other nodes. */
+  async keepOnly(nodes: string[]): Promise<void> {
+    const gone = [...this.items].filter(([node]) => !nodes.includes(node));
+    for (const [node] of gone) this.items.delete(node);
+    await Promise.all(gone.map(([, item]) => item.close()));
   }
 }

@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LockUnavailableError } from '../../../core/errors.js';
 import { RESERVED } from '../../../core/options/keys.js';
-import type { LockLogger } from '../../../core/lock.js';
 import { EXCLUSIVE } from '../../../core/options/lock-mode.js';
 import type { StoreConnection, StoreError } from '../../../core/store.js';
 import type { Servers } from '../servers.js';
@@ -60,21 +59,4 @@ export async function checkAtBoot(servers: Servers, probe: () => Promise<void>):
   throw new LockUnavailableError(`Locks are unavailable. ${failure.message}${hint}`, {
     cause: failure,
   });
-}
-
-/** Hosted Redis may refuse INFO, and then there is nothing to say. */
-export async function warnAboutEviction(servers: Servers, logger: LockLogger): Promise<void> {
-  try {
-    for await (const link of servers.eachPrimary()) {
-      const info = await link.request((client) => client.info('memory'));
-      const policy = /^maxmemory_policy:(\S+)/m.exec(info)?.[1];
-      if (policy === undefined || policy === 'noeviction') continue;
-      return logger.warn(
-        `Redis has maxmemory-policy ${policy}, so it can evict a lock that is held when its ` +
-          `memory is full. Use noeviction.`,
-      );
-    }
-  } catch {
-    return;
-  }
 }

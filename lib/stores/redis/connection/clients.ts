@@ -14,6 +14,7 @@ import type { Endpoint, RedisTarget } from './redis-option.js';
 
 /** Well under the idle timeouts of load balancers, which start at about a minute. */
 const KEEP_ALIVE_MS = 30_000;
+const MAX_LEARNT_SENTINELS = 10;
 
 /** Recovery is ours: ioredis would resend commands, and carry on in database 0 if SELECT fails. */
 const FIXED: RedisOptions = {
@@ -60,6 +61,8 @@ const FIXED_FOR_CLUSTER: ClusterOptions = {
 /** Makes clients that are not connected yet, and that never reconnect or resend. */
 export class Clients {
   private readonly options: RedisOptions;
+  /** The sentinels that the last client to connect knew of, the one that answered it first. */
+  private sentinels: Endpoint[] | undefined;
 
   constructor(
     private readonly target: RedisTarget,
@@ -111,7 +114,12 @@ export class Clients {
     const { target, options } = this;
     if (target.kind === 'server') return this.adapt(new Redis(options));
     if (target.kind === 'sentinel') {
-      return this.adapt(new Redis({ ...options, sentinels: [...target.sentinels] }));
+      const client = new Redis({
+        ...options,
+        sentinels: [...(this.sentinels ?? target.sentinels)],
+      });
+      client.once('ready', () => (this.sentinels = sentinelsOf(client, target.sentinels)));
+      return this.adapt(client);
     }
     const colon = node.lastIndexOf(':');
     const [host, port] = [node.slice(0, colon), Number(node.slice(colon + 1))];
@@ -127,8 +135,21 @@ export class Clients {
     }
     if (tls) ignoreLaterErrors(client);
     if (login) logInWith(client, login);
+    // ioredis 5 leaves this timer running after the socket has closed, and it keeps the process alive.
+    client.on('close', () => clearTimeout(Reflect.get(client, 'socketTimeoutTimer')));
     return client;
   }
+}
+
+/** Where addresses change, ioredis would collect them for ever. So only the latest are kept. */
+function sentinelsOf(client: Redis, configured: Endpoint[]): Endpoint[] {
+  const connector = Reflect.get(client, 'connector') as {
+    sentinelIterator?: { sentinels: Endpoint[] };
+  };
+  const known = connector.sentinelIterator?.sentinels ?? configured;
+  return known.filter(
+    (node, i) => i === 0 || i >= known.length - MAX_LEARNT_SENTINELS || configured.includes(node),
+  );
 }
 
 /** A TLS socket can fail twice. ioredis listens once, so the second error would end the process. */

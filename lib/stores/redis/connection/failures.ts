@@ -1,7 +1,7 @@
 import { StoreError } from '../../../core/store.js';
 
 const PERMANENT =
-  /^(ERR .*)?(NOAUTH|WRONGPASS|NOPERM|CROSSSLOT)|ACL |can't (run|access)|unknown command|DB index|not allowed in cluster|is a Cluster node/;
+  /^(ERR .*)?(NOAUTH|WRONGPASS|NOPERM|CROSSSLOT)|^maxmemory-policy|holdOffMs needs|ACL |can't (run|access)|unknown command|DB index|not allowed in cluster|is a Cluster node/;
 
 export const CLUSTER_HINT = 'This is a Cluster node: give it as redis.cluster.';
 
@@ -13,6 +13,11 @@ const HINTS: [RegExp, string][] = [
   ],
   [/not allowed in cluster/, CLUSTER_HINT],
   [/^CROSSSLOT/, 'The endpoint has been split into shards: restart the app, or set sharded.'],
+  [
+    /^maxmemory-policy/,
+    'A full Redis could then evict a lock that is held, and grant it again. Set that policy to ' +
+      'noeviction or volatile-lru, or accept the risk with allowEviction: true (LOCK_ALLOW_EVICTION).',
+  ],
   [/^READONLY/, 'Locks need the primary, not a replica or a reader endpoint.'],
   [
     /self.signed|unable to (verify|get)|certificate has expired/i,
@@ -23,8 +28,8 @@ const HINTS: [RegExp, string][] = [
   [/certificate required/, 'The server asks for a TLS client certificate.'],
 ];
 
-/** The two answers of scripts/hold-off.lua. Either comes before any change to the lock. */
-const HOLD_OFF = /^(?<unknown>NO)?HOLDOFF /;
+/** The refusals of scripts/hold-off.lua and eviction.lua. Each comes before any change to the lock. */
+const PRECAUTION = /^(HOLDOFF|NOHOLDOFF|EVICTS) /;
 
 /** The same failure, for a request that is known never to have left. */
 export function unsent({ message, permanent }: StoreError): StoreError {
@@ -35,20 +40,21 @@ export function unsent({ message, permanent }: StoreError): StoreError {
 export function toStoreError(address: string, error: unknown): StoreError {
   if (error instanceof StoreError) return error;
   const whole = textOf(error);
-  const holdOff = HOLD_OFF.exec(whole)?.groups;
   const text = whole
-    .replace(HOLD_OFF, '')
+    .replace(PRECAUTION, '')
     .replace(/,? with args beginning with.*/s, '')
     .replace(/\.?\s*$/, '.');
   const hint = HINTS.find(([pattern]) => pattern.test(text))?.[1];
-  const context = holdOff?.unknown ? "The check for holdOffMs can't run. " : '';
-  const message = `Redis at ${address}: ${context}${text}${hint ? ` ${hint}` : ''}`;
-  return new StoreError(message, { permanent: PERMANENT.test(text), noEffect: holdOff && true });
+  const message = `Redis at ${address}: ${text}${hint ? ` ${hint}` : ''}`;
+  return new StoreError(message, {
+    permanent: PERMANENT.test(text),
+    noEffect: PRECAUTION.test(whole),
+  });
 }
 
 /** The server works, and grants again when its hold-off is over. */
 export function isHeldOff({ message }: Error): boolean {
-  return message.endsWith('ms (holdOffMs).');
+  return message.includes('It grants none for another');
 }
 
 function textOf(error: unknown): string {

@@ -7,17 +7,15 @@ import { PendingReplies, rejectSoon, type Reply, type Request } from './pending-
 
 const STABLE_AFTER_MS = 1000;
 const RETRY_STEP_MS = 25;
-const LONGEST_RETRY_MS = 500;
+/** After a restart, holders must be back early in the hold-off. */
+const LONGEST_RETRY_MS = 250;
 
 export interface LinkOptions<Client> {
   address: string;
   timeoutMs: number;
   open(): Promise<Client>;
-  /**
-   * Runs on each new client before any request. If it rejects, the attempt to connect has failed.
-   * If it resolves with an error, the requests that were made so far fail with that, unsent.
-   */
-  prepare?(client: Client): Promise<string | void>;
+  /** Runs on each new client before any request. If it rejects, the attempt to connect has failed. */
+  prepare?(client: Client): Promise<void>;
   /** A new client is ready. */
   onUp?(client: Client): void;
   /** The first failed attempt to connect since the link was last up. */
@@ -164,10 +162,8 @@ export class Link<Client extends Redis | Cluster = Redis> {
     client.on('end', () => fail('The connection was closed'));
 
     await client.connect().catch(fail);
-    const refusal = this.state === connecting && (await this.options.prepare?.(client));
-    if (this.state !== connecting) return;
-    if (refusal) this.pending.failAll(unsent(this.error(refusal)));
-    this.up(client);
+    if (this.state === connecting) await this.options.prepare?.(client);
+    if (this.state === connecting) this.up(client);
   }
 
   private up(client: Client): void {

@@ -66,13 +66,11 @@ export function fromNodeRedis(settings: Settings): Settings {
     });
   }
   const { socket, database, ...others } = settings;
-  // Beside an address in ioredis's form, every release ignores `database`, and so all use one.
   const isIoredis = !socket && !others.url && ['host', 'port', 'path'].some((key) => key in others);
-  return {
-    ...withoutUnset({ db: isIoredis ? undefined : database }),
-    ...fromSocket(socket, others.url),
-    ...others,
-  };
+  // Where `database` is kept, it goes on to be refused unless it agrees with `db`. Earlier releases
+  // ignored it there, so an app that obeyed it would share no lock with them.
+  const db = isIoredis || others.db !== undefined ? { database } : { db: database };
+  return { ...fromSocket(socket, others.url), ...others, ...withoutUnset(db) };
 }
 
 /** node-redis's own way to fetch a login. Its streaming kind has no counterpart here. */

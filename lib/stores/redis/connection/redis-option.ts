@@ -44,6 +44,16 @@ const IOREDIS_OPTION = new RegExp(
     '(enable|auto|maint|sentinel)[A-Z]\\w+|\\w+Timeout)$',
 );
 
+/** What other clients call the settings that say where the locks are, and who connects how. */
+const OTHER_NAMES = {
+  db: /^(db|database|(db|database)_?(index|number|num|id)|default_?database|select)$/i,
+  keyPrefix: /^(key_?)?prefix$/i,
+  port: /^port$/i,
+  username: /^user(_?name)?$/i,
+  password: /^(pass(word|wd)?|pwd|auth(_?pass)?)$/i,
+  tls: /^(use_?|enable_?)?(tls|ssl)$|^secure$/i,
+};
+
 export function readRedisOption(redis: RedisConnection): RedisTarget {
   const given = toOptions(redis);
   if ('cluster' in given) return readCluster(given);
@@ -91,6 +101,18 @@ function refuseUnknownKeys(name: string, given: object): void {
   throw new LockConfigError(`${name} gives no host, and ${problem}.`);
 }
 
+/** Other unknown settings do no harm, and settings are often shared with a cache or a queue. */
+function refuseOtherNames(name: string, given: Record<string, unknown>): void {
+  for (const [key, value] of Object.entries(given)) {
+    const [ours] = Object.entries(OTHER_NAMES).find(([, names]) => names.test(key)) ?? [];
+    if (ours === undefined || ours === key || !value || isUnset(value)) continue;
+    // A setting may be given under both names, for two libraries.
+    const inEffect = given[ours] ?? (ours === 'db' ? 0 : undefined);
+    if (ours === 'db' ? Number(value) === Number(inEffect) : inEffect !== undefined) continue;
+    throw new LockConfigError(`${name}.${key} would be ignored. Call it ${ours}.`);
+  }
+}
+
 function readSentinel(given: RedisServerOptions): RedisTarget {
   const { sentinels: nodes, name } = given;
   if (!Array.isArray(nodes) || nodes.length === 0 || isUnset(name)) {
@@ -102,12 +124,16 @@ function readSentinel(given: RedisServerOptions): RedisTarget {
     }
     if (isUnset(node.host)) refuseUnknownKeys(`redis.sentinels[${i}]`, node);
   }
+  const options = normalise('redis', given);
+  if (options.tls && options.enableTLSForSentinelMode === undefined) {
+    throw new LockConfigError('With sentinels, redis.tls needs enableTLSForSentinelMode: true.');
+  }
   const sentinels = nodes.map((node, i) => ({
     ...node,
     host: node.host ?? 'localhost',
     port: readInteger(`redis.sentinels[${i}].port`, node.port, PORTS) ?? 26_379,
   }));
-  return { kind: 'sentinel', options: normalise('redis', given), sentinels };
+  return { kind: 'sentinel', options, sentinels };
 }
 
 function readCluster({ cluster: nodes, ...cluster }: RedisClusterOptions): RedisTarget {
@@ -119,11 +145,15 @@ function readCluster({ cluster: nodes, ...cluster }: RedisClusterOptions): Redis
   const { username, password, tls } = seeds[0]!;
   const own = normalise('redis.redisOptions', cluster.redisOptions ?? {});
   if (own.db) throw new LockConfigError('redis.redisOptions.db must be 0 on a Cluster.');
+  const beside = normalise('redis', cluster as RedisServerOptions);
+  if ([beside, ...seeds].some(({ db }) => db)) {
+    throw new LockConfigError('A Cluster has only database 0. Use keyPrefix to keep apps apart.');
+  }
   const options = {
     ...own,
-    username: own.username ?? username,
-    password: own.password ?? password,
-    tls: own.tls ?? tls,
+    username: own.username ?? username ?? beside.username,
+    password: own.password ?? password ?? beside.password,
+    tls: own.tls ?? tls ?? beside.tls,
     keyPrefix: cluster.keyPrefix || own.keyPrefix,
   };
   return {
@@ -147,6 +177,7 @@ function readSeed(name: string, node: ClusterNode): RedisOptions & Endpoint {
 }
 
 function normalise(name: string, options: RedisServerOptions): RedisOptions & Endpoint {
+  refuseOtherNames(name, options);
   const { host, port, db, username, password } = options;
   const tls: unknown = options.tls;
   const secure = typeof tls === 'object' ? undefined : readBoolean(`${name}.tls`, tls);

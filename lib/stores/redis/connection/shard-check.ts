@@ -12,7 +12,7 @@ const TWO_SLOTS = /CROSSSLOT|same (hash )?slot/;
 // A full Redis lets a script write if it deletes first.
 const WRITE = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], 1, 'PX', 60000)";
 const FIND = "return redis.call('EXISTS', KEYS[#KEYS])";
-const REMOVE = "redis.call('DEL', KEYS[1])";
+const REMOVE = "return redis.call('DEL', KEYS[1])";
 
 /**
  * Finds out, before the first request, whether a single address leads to several shards. Some such
@@ -20,7 +20,7 @@ const REMOVE = "redis.call('DEL', KEYS[1])";
  * say nothing, and two apps would then look for one lock on different shards.
  */
 export class ShardCheck {
-  private isDone = false;
+  isDone = false;
 
   constructor(
     private readonly names: KeyNames,
@@ -28,8 +28,7 @@ export class ShardCheck {
     private readonly toleratesRefusal: boolean,
   ) {}
 
-  /** For `LinkOptions.prepare`. Requests that were put together for one server must be made anew. */
-  async run(client: Redis | Cluster): Promise<string | void> {
+  async run(client: Redis | Cluster): Promise<void> {
     if (this.isDone) return;
     const isSharded = await this.findShards(client).catch((error: Error) => {
       const isRefusal = error.name === 'ReplyError' && !error.message.startsWith('NOAUTH');
@@ -37,15 +36,13 @@ export class ShardCheck {
       throw error;
     });
     this.isDone = true;
-    if (!isSharded || this.names.topology) return;
-    this.names.topology = 'shards';
-    return 'CROSSSLOT The endpoint has several shards';
+    if (isSharded) this.names.topology = 'shards';
   }
 
-  private async findShards(client: Redis | Cluster): Promise<boolean> {
+  private async findShards(client: Redis | Cluster, triesLeft = 2): Promise<boolean> {
     const newKey = (): string => this.names.lock(`${RESERVED}probe:${randomUUID()}`);
     const [probe, samples] = [newKey(), Array.from({ length: SAMPLES }, newKey)];
-    const [written, found] = await Promise.all([
+    const [written, found, removed] = await Promise.all([
       orError(client.eval(WRITE, 1, probe)),
       Promise.all(samples.map((first) => orError(client.eval(FIND, 2, first, probe)))),
       orError(client.eval(REMOVE, 1, probe)),
@@ -58,7 +55,10 @@ export class ShardCheck {
       return true;
     }
     if (errors[0]) throw errors[0];
-    return found.includes(0);
+    if (removed !== 0) return found.includes(0);
+    // The key was flushed or evicted meanwhile, so missing it says nothing.
+    if (triesLeft > 0) return this.findShards(client, triesLeft - 1);
+    throw new Error('It loses keys as soon as they are written. Its memory may be full');
   }
 }
 

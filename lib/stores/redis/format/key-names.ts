@@ -9,10 +9,7 @@ let nextTag = 0;
 /** The names of keys and channels, as docs/redis-format.md specifies them. */
 export class KeyNames {
   readonly wakePrefix: string;
-  /**
-   * `shards` is one endpoint over several shards, where a script gets one lock, and so one slot. It
-   * may be set until the first lock is taken, since it changes which counter the tokens come from.
-   */
+  /** `shards` is one endpoint over several shards, where a script gets one lock, and so one slot. */
   topology: '' | 'cluster' | 'shards';
 
   constructor(
@@ -36,12 +33,15 @@ export class KeyNames {
   }
 
   counter(slot: number): string {
-    const name = `${this.prefix}${RESERVED}token`;
-    if (!this.topology) return name;
-    for (; slotTags[slot] === undefined; nextTag++) {
-      slotTags[calculateSlot(String(nextTag))] ??= nextTag;
-    }
-    return `${name}:{${slotTags[slot]}}`;
+    return this.inSlot('token', this.topology ? slot : undefined);
+  }
+
+  backups(slot: number): string {
+    return this.inSlot('backup', this.topology ? slot : undefined);
+  }
+
+  marker(slot: number): string {
+    return this.inSlot('hold-off', this.clustered ? slot : undefined);
   }
 
   slot(lock: string): number {
@@ -55,5 +55,14 @@ export class KeyNames {
   /** A SCAN pattern for the locks whose key starts with `start`. */
   pattern(start: string): string {
     return `${this.lock(start).replace(/[\\*?[\]]/g, '\\$&')}*`;
+  }
+
+  private inSlot(kind: string, slot: number | undefined): string {
+    const name = `${this.prefix}${RESERVED}${kind}`;
+    if (slot === undefined) return name;
+    for (; slotTags[slot] === undefined; nextTag++) {
+      slotTags[calculateSlot(String(nextTag))] ??= nextTag;
+    }
+    return `${name}:{${slotTags[slot]}}`;
   }
 }

@@ -98,8 +98,8 @@ end
 -- where the obstacle is 'foreign', 'head start' if only that of Redisson is in the way, or ''.
 -- The obstacle 'sweeping' is no answer: expired holders may have left permits, so ask again.
 function operations.acquire(key, queue, kind, spare_tokens, waiting, place_ms, gets_wake_ups, ...)
-  local held_off = check_hold_off and check_hold_off()
-  if held_off then return held_off end
+  local refusal = refuse_grant and refuse_grant()
+  if refusal then return refusal end
   if needs_break[key] then give_head_start(queue) end
 
   local claims, holders = read_claims({ ... }), read_holders(key)
@@ -116,6 +116,7 @@ function operations.acquire(key, queue, kind, spare_tokens, waiting, place_ms, g
   if granted > 0 and holders.dead_setnx then call('DEL', key) end
   local token = granted > 0 and reserve_tokens(granted + spare_tokens) or 0
   for i = 1, granted do grant(key, kind, claims[i], token + i - 1) end
+  if granted > 0 then count_token(claims[1].owner) end
 
   -- An app that has had its turn goes to the back. If it took all that its place was kept for, that
   -- lets nobody else in.

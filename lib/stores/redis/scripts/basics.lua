@@ -8,11 +8,28 @@ local function error_text(caught)
   return tostring(type(caught) == 'table' and caught.err or caught)
 end
 
--- The server's time, in milliseconds and in microseconds. It stands still for the batch.
-local now, now_us
-local function read_clock()
-  if now then return end
-  local time = call('TIME')
-  now_us = time[1] * 1000000 + time[2]
-  now = floor(now_us / 1000)
+-- The server's time, in microseconds and in milliseconds. It stands still for the batch.
+local time = call('TIME')
+local now_us = time[1] * 1000000 + time[2]
+local now = floor(now_us / 1000)
+
+-- Whether the owner is a ticket, or the probe of an app that starts.
+local function runs_no_work(owner)
+  return owner:sub(-2) == ':0'
+end
+
+-- An occupancy is who has, or is promised, a key: their kind and the sum of their weights. A kind is
+-- 'mode:limit', where the limit 0 means none.
+local FOREIGN = 'foreign'
+
+local function admits(occupancy, kind, weight)
+  if not occupancy.kind then return true end
+  if occupancy.kind ~= kind then return false end
+  local limit = tonumber(kind:match('%d+'))
+  return limit == 0 or occupancy.weight + weight <= limit
+end
+
+local function add(occupancy, kind, weight)
+  occupancy.kind = (not occupancy.kind or occupancy.kind == kind) and kind or 'mixed'
+  occupancy.weight = occupancy.weight + weight
 end

@@ -1,11 +1,12 @@
 -- Keeps new grants back while this primary may have forgotten a grant that somebody still counts on.
 -- docs/hold-off.md explains the protocol.
 --
--- The argument is JSON: [marker key, holdOffMs, lag in ms, whether the app has seen this marker
--- before]. The marker is not in KEYS, because on a Cluster one marker serves all of a node's slots.
--- Its value is 'run_id master_replid since cause': that process, with that history, has forgotten
--- nothing since that time.
-local marker, hold_off_ms, lag_ms, was_seen = unpack(cjson.decode(ARGV[2]))
+-- The marker's value is 'id replid since cause noticed'. The process with that id (its run_id, if
+-- INFO tells it) and that history has forgotten nothing after `since`. `noticed` is when an app found
+-- that the process had replaced another, or 0: a server's first use is no reason for a brief hold-off.
+
+-- Longer than an app takes to reconnect and put its locks back, and shorter than the default wait.
+local BRIEF_MS = 1500
 
 local CAUSES = {
   start = 'it has just started',
@@ -13,14 +14,9 @@ local CAUSES = {
   flush = 'its data was removed',
 }
 
-local function field(info, name)
-  local _, last = info:find('\n' .. name .. ':', 1, true)
-  return last and info:match('^%w+', last + 1)
-end
-
 -- The latest time at which a primary without a marker of its own may have forgotten a grant.
 local function last_loss(server, was_promoted)
-  local commands = call('INFO', 'commandstats')
+  local commands = info('commandstats')
   local function has_run(name) return commands:find('cmdstat_' .. name) end
   if was_promoted or has_run('replicaof') or has_run('slaveof') or has_run('cluster|failover') then
     return now, 'promotion'
@@ -28,43 +24,77 @@ local function last_loss(server, was_promoted)
   if has_run('flush') or has_run('swapdb') then return now, 'flush' end
   -- This may be another server than the one that had the marker, and may have started long before
   -- that one stopped.
-  if was_seen then return now, 'start' end
+  local uptime = field(server, 'uptime_in_seconds')
+  if precautions.seenId or not uptime or commands == '' then return now, 'start' end
   -- Uptime counts whole seconds.
-  return math.min(now, (floor(now / 1000) - field(server, 'uptime_in_seconds') + 1) * 1000), 'start'
+  return math.min(now, (floor(now / 1000) - uptime + 1) * 1000), 'start'
 end
 
-local function check()
-  read_clock()
-  local server, replication = call('INFO', 'server'), call('INFO', 'replication')
+-- Brings the marker up to date. Returns the server's id, how long it still holds off, why, and the
+-- latest time at which it may have forgotten anything.
+local function check_marker()
+  local marker, hold_off_ms, seen_id = precautions.marker, precautions.holdOffMs, precautions.seenId
+  local server, replication = info('server'), info('replication')
   local run_id, replid = field(server, 'run_id'), field(replication, 'master_replid')
   local earlier_replid = field(replication, 'master_replid2')
-  if not (run_id and replid and earlier_replid) then
-    return 'NOHOLDOFF INFO has no run_id, master_replid or master_replid2'
+  local has_info = run_id and replid and earlier_replid
+  if hold_off_ms > 0 and not has_info then
+    error({ err = 'holdOffMs needs INFO in scripts, with run_id, master_replid and master_replid2' })
   end
-  local was_promoted = earlier_replid:find('[^0]')
+  local was_promoted = has_info and earlier_replid:find('[^0]')
 
-  local marked_run, marked_replid, since, cause =
-    (call('GET', marker) or ''):match('^(%w+) (%w+) (%d+) (%a+)')
-  -- master_replid also changes when the first replica attaches, and then there is no earlier one.
-  if marked_run ~= run_id or (marked_replid ~= replid and was_promoted) then
-    since, cause = last_loss(server, was_promoted)
-    call('SET', marker, format('%s %s %s %s', run_id, replid, digits(since), cause))
+  local is_readable, value = pcall(call, 'GET', marker)
+  if not is_readable then
+    -- Some Clusters let no script touch a key of another slot. They must still grant locks.
+    if hold_off_ms == 0 and not error_text(value):find('non local key') then return '', 0 end
+    error(value)
   end
-  local left = since + hold_off_ms - now
-  -- With min-replicas-to-write, a cut-off old primary goes on renewing for the lag. It is not stored,
-  -- since the app that writes the marker may not have read the lag yet.
-  if cause == 'promotion' and field(replication, 'min_slaves_good_slaves') then left = left + lag_ms end
-  if left <= 0 then return false end
-  return 'HOLDOFF It may have forgotten locks that are still held, as ' .. (CAUSES[cause] or cause)
-    .. '. It grants none for another ' .. digits(left) .. ' ms (holdOffMs)'
+  local id, marked_replid, since, cause, noticed = (value or ''):match('^(%w+) (%w+) (%d+) (%a+) ?(%d*)')
+  since, noticed = tonumber(since), tonumber(noticed) or 0
+
+  -- master_replid also changes when the first replica attaches, and then there is no earlier one.
+  -- Without INFO, the sign of another process is that it lacked this script.
+  local is_other = has_info and (id ~= run_id or marked_replid ~= replid and was_promoted)
+    or not has_info and precautions.lackedScript and id == seen_id
+  local is_outdated = not id or is_other
+  if is_outdated then
+    noticed = id and now or 0
+    id, marked_replid = has_info and run_id or digits(now_us), replid or '0'
+    since, cause = last_loss(server, was_promoted)
+  end
+  -- After an empty restart, only an app that knew the earlier server can tell it from a first use.
+  if seen_id and seen_id ~= id and noticed == 0 then since, noticed, is_outdated = now, now, true end
+  if is_outdated then
+    call('SET', marker, format('%s %s %s %s %s', id, marked_replid, digits(since), cause, digits(noticed)))
+  end
+
+  local ends = noticed + BRIEF_MS
+  if hold_off_ms > 0 then
+    -- With min-replicas-to-write, a cut-off old primary goes on renewing for the lag. It is not
+    -- stored, since the app that writes the marker may not have read the lag yet.
+    local lags = cause == 'promotion' and field(replication, 'min_slaves_good_slaves')
+    ends = math.max(ends, since + hold_off_ms + (lags and precautions.lagMs or 0))
+  end
+  return id, math.max(ends - now, 0), cause, math.max(since, noticed)
 end
 
--- Returns why there can be no new grant now, or nil.
-local answer
-local function held_off()
-  if answer == nil then
-    local ok, result = pcall(check)
-    answer = ok and result or not ok and 'NOHOLDOFF ' .. error_text(result)
+local hold_off = { id = '', left = 0 }
+local is_checked = not precautions.marker
+
+-- The state of the hold-off. Its `refusal` says why there can be no new grant now.
+function read_hold_off()
+  if is_checked then return hold_off end
+  is_checked = true
+  local ok, id, left, cause, lost_at = pcall(check_marker)
+  if not ok then
+    hold_off = { id = '', left = -1, refusal = 'NOHOLDOFF ' .. error_text(id) }
+    return hold_off
   end
-  return answer or nil
+  hold_off = { id = id, left = left, lost_at = lost_at }
+  if left > 0 then
+    hold_off.refusal = format(
+      'HOLDOFF It may have forgotten locks that are still held, as %s. It grants none for another %s ms%s',
+      CAUSES[cause] or cause, digits(left), precautions.holdOffMs > 0 and ' (holdOffMs)' or '')
+  end
+  return hold_off
 end

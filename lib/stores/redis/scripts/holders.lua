@@ -13,7 +13,7 @@ local function expire_no_sooner(key, ms)
 end
 
 -- Tokens follow the clock as well as the counter, so they still rise after the counter is lost.
-local last_token, gave_token
+local last_token, counts_token
 local function reserve_tokens(count)
   last_token = last_token or tonumber(call('GET', COUNTER)) or 0
   local first = last_token < now_us and now_us or last_token + 1
@@ -21,20 +21,17 @@ local function reserve_tokens(count)
   return first
 end
 
+-- For after the grant, which a full Redis may refuse. A token that no work runs under is left out of
+-- the counter. So a probe leaves nothing behind, and a hand-over does not stop reinstate.lua.
+local function count_token(owner)
+  counts_token = counts_token or not runs_no_work(owner)
+end
+
 -- Returns the number of new fields.
 -- `mode` is always 'write': Redisson's read-write lock takes any other hash for one it may enter.
 local function write_holder(key, kind, owner, label, token)
   local holder = digits(token) .. ' ' .. digits(now) .. ' ' .. label
-  local added = call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
-  gave_token = true
-  return added
-end
-
-local function grant_exclusive(key, owner, label, ms, tokens)
-  local token = reserve_tokens(tokens)
-  write_holder(key, EXCLUSIVE, owner, label, token)
-  call('PEXPIRE', key, digits(ms))
-  return token
+  return call('HSET', key, 'mode', 'write', owner, '1', 'nest:kind', kind, HOLDER .. owner, holder)
 end
 
 -- Drops the expired holders in one page of the hash. Returns the next cursor, the weight that was

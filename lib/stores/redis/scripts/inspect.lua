@@ -18,8 +18,3 @@ function operations.inspect(key, queue)
   if holders.type == 'string' then content = { call('GETRANGE', key, 0, 13) } end
   return { call('PTTL', key), waiting, holders.type, content }
 end
-
--- hold_off(): returns 1, or fails as a new grant would.
-function operations.hold_off()
-  return check_hold_off and check_hold_off() or 1
-end

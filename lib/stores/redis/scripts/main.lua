@@ -3,14 +3,15 @@
 --
 -- KEYS[2n - 1]  the lock key of operation n. A lock comes first, since proxies route by KEYS[1]
 -- KEYS[2n]      its queue key
--- KEYS[last]    the token counter
+-- KEYS[last]    the token counter. The keys that the precautions name come before it
 -- ARGV[1]       a letter for each operation, which says what ARGV[4 + n] is:
 --                 j  any operation as JSON: [name, ...arguments]
 --                 r  the owner of a release
 --                 A  the owner of an exclusive acquire. Its settings follow all the operations:
 --                    the lease, the label, and as JSON the three arguments that are about waiting
 --                 a  the owner of an acquire with the settings of the last A
--- ARGV[2]       the argument of hold-off.lua, or '' if that is off
+-- ARGV[2]       the precautions of hold-off.lua and eviction.lua as JSON, or '' if none is needed.
+--               precautions.ts describes them
 -- ARGV[3]       'cluster', 'shards' for one endpoint over shards, or ''
 -- ARGV[4]       the calling app's wake-up channel, which ends with its id
 --
@@ -22,32 +23,20 @@ local call, try_call = redis.call, redis.pcall
 local COUNTER, letters, topology, FIXED = KEYS[#KEYS], ARGV[1], ARGV[3], 4
 local EXCLUSIVE, HOLDER, REDISSON_CHANNEL = 'write:1', 'nest:holder:', 'redisson_lock__channel:'
 
--- Every new grant asks this first, if it is set. It returns why there can be none now, or nil.
-local check_hold_off
-if ARGV[2] ~= '' then
-  local format, floor = string.format, math.floor
-  --#include basics.lua
-  --#include hold-off.lua
-  check_hold_off = held_off
-end
-
 -- What is left to do of each operation that is partly done.
 local replaced
-
---#include uncontended-one.lua
 
 local byte, format, floor = string.byte, string.format, math.floor
 local JSON, RELEASE, NEW_ACQUIRE = byte('jrA', 1, 3)
 local size = #letters
 local results, unanswered = {}, size
 
---#include uncontended-batch.lua
+--#include uncontended.lua
 
 -- Lua builds every function anew on each call of the script, which takes longer than an
 -- uncontended lock does. So each is built only if an operation that is left needs it.
 if unanswered > 0 then
   --#include basics.lua
-  read_clock()
   local wake_prefix, app = ARGV[4]:match('^(.*:)(.*)')
 
   local function decode(n, letter, settings)
@@ -69,23 +58,41 @@ if unanswered > 0 then
   end
 
   local operations = {}
-  --#include admission.lua
   --#include holders.lua
   --#include queue.lua
   --#include redisson.lua
-  if wanted.acquire then
+
+  local function run(name, ...) return operations[name](...) end
+  -- With precautions, a new grant asks `refuse_grant` first. It returns why there can be none, or nil.
+  local refuse_grant, read_hold_off
+  if ARGV[2] ~= '' then
+    local precautions = cjson.decode(ARGV[2])
+    -- Hosts may refuse INFO, and then it has no fields.
+    local function info(section)
+      local ok, text = pcall(call, 'INFO', section)
+      return ok and text or ''
+    end
+    local function field(text, name)
+      local _, last = text:find('\n' .. name .. ':', 1, true)
+      return last and text:match('^[%w-]+', last + 1)
+    end
+    --#include hold-off.lua
+    --#include eviction.lua
+  end
+
+  if wanted.renew or wanted.transfer or wanted.touch or wanted.reinstate then
+    --#include renew.lua
+  end
+  if wanted.acquire or wanted.reinstate then
     --#include acquire.lua
+    if wanted.reinstate then
+      --#include reinstate.lua
+    end
   end
   if wanted.release or wanted.evict then
     --#include release.lua
   end
-  if wanted.renew or wanted.touch then
-    --#include renew.lua
-  end
-  if wanted.transfer then
-    --#include transfer.lua
-  end
-  if wanted.inspect or wanted.is_locked or wanted.hold_off then
+  if wanted.inspect or wanted.is_locked then
     --#include inspect.lua
   end
 
@@ -93,13 +100,13 @@ if unanswered > 0 then
   for n = 1, size do
     local operation = left[n]
     if operation then
-      local ok, result = pcall(operations[operation[1]], KEYS[2 * n - 1], KEYS[2 * n], unpack(operation, 2))
+      local ok, result = pcall(run, operation[1], KEYS[2 * n - 1], KEYS[2 * n], unpack(operation, 2))
       results[n] = ok and result or error_text(result)
     end
   end
 
   -- Only after a grant: a full Redis refuses a script's first write, which here would fail the batch.
-  if gave_token then call('SET', COUNTER, digits(last_token)) end
+  if counts_token then call('SET', COUNTER, digits(last_token)) end
 end
 
 return size == 1 and not results[2] and type(results[1]) == 'number' and results[1] or results

@@ -1,6 +1,7 @@
--- What uncontended-one.lua does, for the operations of a batch. They share one look at the clock and
--- the counter, and one command looks for all that must not exist: the queues, and the wanted keys.
-if size > 1 then
+-- Most exclusive acquires and releases meet no contention. They end here, with the same effect as the
+-- full operation, and whatever is unusual is left to that. They share one look at the clock and the
+-- counter, and one command looks for all that must not exist: the queues, and the wanted keys.
+if ARGV[2] == '' then
   local absent, count, is_alone = {}, 0, {}
   for n = 1, size do
     local key, letter = KEYS[2 * n - 1], byte(letters, n)
@@ -36,7 +37,7 @@ if size > 1 then
           replaced[n] = { 'note_listeners', channel, heard, heard_on_shard }
         end
       end
-    elseif (all_absent or try_call('EXISTS', key, queue) == 0) and not (check_hold_off and check_hold_off()) then
+    elseif all_absent or try_call('EXISTS', key, queue) == 0 then
       if not token then
         local time, counter = call('TIME'), try_call('GET', COUNTER)
         local now_us = time[1] * 1000000 + time[2]

@@ -1,0 +1,33 @@
+local function newest_token(key)
+  local fields, newest = call('HGETALL', key), 0
+  for i = 1, #fields, 2 do
+    if fields[i]:sub(1, #HOLDER) == HOLDER then newest = math.max(newest, tonumber(fields[i + 1]:match('^%d+'))) end
+  end
+  return newest
+end
+
+-- reinstate(kind, token, unconfirmed_ms, owner, lease, label, weight): during a hold-off, puts back a
+-- grant that the server has forgotten. Returns 1, or 0 if somebody else may have had the key.
+function operations.reinstate(key, queue, kind, token, unconfirmed_ms, ...)
+  local claim = read_claims({ ... })[1]
+  if read_grant(key, claim.owner) then return operations.renew(key, queue, claim.owner, claim.lease, '') end
+  if not read_hold_off then return 0 end
+  local state, confirmed_at = read_hold_off(), now - unconfirmed_ms
+  if state.left < 0 then return state.refusal end
+  -- A grant that the server confirmed after its loss of data was removed on purpose.
+  if state.left == 0 or state.lost_at < confirmed_at then return 0 end
+  -- What survives a loss is from before the missing write. A later token was given out afterwards,
+  -- by an app that knew of no hold-off, and perhaps for this key.
+  if (tonumber(call('GET', COUNTER)) or 0) >= math.max(token, confirmed_at * 1000) then return 0 end
+
+  local holders = read_holders(key)
+  if holders.dead_setnx or holders.kind == FOREIGN then return 0 end
+  if not admits(holders, kind, claim.weight) then
+    -- An old snapshot may have earlier holders. Those that exclude this one had gone before it came.
+    local shares = holders.kind == kind and kind ~= EXCLUSIVE
+    if shares or newest_token(key) >= token then return 0 end
+    call('DEL', key)
+  end
+  grant(key, kind, claim, token)
+  return read_grant(key, claim.owner) and 1 or 0
+end
