@@ -36,6 +36,8 @@ export class Database {
   /** Until the last engine has closed. */
   isHooked = true;
   private table: FenceTable | undefined;
+  /** It had no table and could make none. It is asked again, since a replica can be promoted. */
+  private readOnlyUntil = 0;
 
   constructor(readonly client: Client) {
     this.hooked = new Promise<void>((resolve) => resolve(client.hook(this))).catch((cause) => {
@@ -66,12 +68,17 @@ export class Database {
 
   /** Nothing if the table is missing and the connection is read-only, as a replica's is. */
   async findTable(session: Session): Promise<FenceTable | undefined> {
-    if (this.table) return this.table;
+    if (this.table || performance.now() < this.readOnlyUntil) return this.table;
     const { wire } = session;
-    if ((await wire.status()) === 'idle') return (this.table = await findOrCreate(wire));
+    if ((await wire.status()) === 'idle') {
+      this.table = await findOrCreate(wire);
+      if (!this.table) this.readOnlyUntil = performance.now() + FIND_MS;
+      return this.table;
+    }
     // A table that this transaction made would go with its rollback.
-    const table = (await within(FIND_MS, this.prepare())) ?? (await wire.dialect.find(wire));
-    return table ?? Promise.reject(noTable());
+    await within(FIND_MS, this.prepare());
+    const table = this.table ?? (await wire.dialect.find(wire));
+    return table || this.readOnlyUntil > 0 ? table : Promise.reject(noTable());
   }
 
   async tableFor(session: Session): Promise<FenceTable> {

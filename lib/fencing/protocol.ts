@@ -64,7 +64,8 @@ async function commitClaims<R>(
       if (failure === 'stale') isUsual = false;
       else if (failure === 'no-table' && performance.now() < deadline) database.forgetTable();
       else if (failure !== 'busy' && failure !== 'conflict') throw error;
-      else if (performance.now() + pauseMs < deadline && !isCrowded(session)) await sleep(pauseMs);
+      else if (performance.now() + pauseMs < deadline && !leavesCrowd(session))
+        await sleep(pauseMs);
       else throw await blocked(session, claims, error);
     }
   }
@@ -83,11 +84,12 @@ async function commitClaims<R>(
 }
 
 /** A stalled process may keep many rows locked. Its successors get half of the pool to wait in. */
-function isCrowded(session: Session): boolean {
+function leavesCrowd(session: Session): boolean {
   const { claiming, poolSize } = session.database;
   const isOverdue = (since: number): boolean => performance.now() - since > PATIENCE_MS;
   const overdue = [...claiming.values()].filter(isOverdue).length;
-  return isOverdue(claiming.get(session)!) && overdue > Math.max(poolSize / 2, 1);
+  const mustLeave = isOverdue(claiming.get(session)!) && overdue > Math.max(poolSize / 2, 1);
+  return mustLeave && claiming.delete(session);
 }
 
 /**

@@ -7,6 +7,8 @@ import type { Status, Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { Transaction } from './transaction.js';
 
+const LOCK_TABLES = /^\s*lock\s+table/i;
+
 /** One call of the driver by the app. */
 export interface Statement<R> {
   sql: string;
@@ -31,7 +33,7 @@ export class Session {
   private transaction: Transaction | undefined;
   /** A transaction that the app knows nothing of is still open, after its statement failed. */
   private mustRollBack = false;
-  private hasLockedTables = false;
+  private mayHaveLockedTables = false;
   /** What MySQL's `ROW_COUNT()` would give, had the check not run since. */
   private rowCount: unknown;
   private waiting = 0;
@@ -56,8 +58,7 @@ export class Session {
   /** For a statement that goes straight to a MySQL driver. */
   notePassed(sql: string): void {
     this.rowCount = undefined;
-    const [, word] = /^\s*(lock|unlock|begin|start)\b/i.exec(sql) ?? [];
-    if (word) this.hasLockedTables = word.toLowerCase() === 'lock';
+    this.mayHaveLockedTables ||= LOCK_TABLES.test(sql);
   }
 
   execute<R>(statement: Statement<R>): Promise<R> {
@@ -125,6 +126,7 @@ export class Session {
     try {
       if ((await this.wire.status()) !== 'idle') await this.wire.query('ROLLBACK');
     } catch {}
+    this.forgetTransaction();
   }
 
   /** Also catches up with a transaction that an error or a reset has ended. */
@@ -154,9 +156,8 @@ export class Session {
       }
       throw error;
     } finally {
-      if (/^\s*(?:un)?lock\b/i.test(statement.sql) || plan.kind === 'begin') {
-        if (this.wire.dialect.name === 'mysql') this.notePassed(statement.sql);
-      }
+      this.mayHaveLockedTables ||=
+        this.wire.dialect.name === 'mysql' && LOCK_TABLES.test(statement.sql);
     }
   }
 
@@ -167,11 +168,11 @@ export class Session {
     // MySQL's SET TRANSACTION is for the next transaction, which must not be the claim's.
     if (plan.configures && plan.kind === 'setting') await this.claimFor(request).catch(() => {});
     // A BEGIN of ours would end MySQL's LOCK TABLES.
-    const claims =
-      plan.kind === 'data' && !this.hasLockedTables ? await this.claimFor(request) : [];
+    const hasLockedTables = this.mayHaveLockedTables && (await this.hasLockedTables());
+    const claims = plan.kind === 'data' && !hasLockedTables ? await this.claimFor(request) : [];
     onSend?.();
     if (claims.length === 0 || (plan.effect === 'none' && !plan.commits)) {
-      if (this.hasLockedTables && plan.effect !== 'none') call?.markStored();
+      if (hasLockedTables && plan.effect !== 'none') call?.markStored();
       return statement.send();
     }
     return plan.configures ? this.writeAfterCheck(request, claims) : this.write(request, claims);
@@ -208,13 +209,11 @@ export class Session {
       const failure = this.wire.dialect.diagnose(error);
       if (failure === 'no-transaction-allowed' && !plan.isSeveral && !statement.isStream) {
         await this.rollBack();
-        this.forgetTransaction();
         return this.writeAfterCheck(request, claims);
       }
       // MySQL would have kept the statements before the one that failed.
       const keepsPart = plan.isSeveral && !plan.commits && this.wire.dialect.name === 'mysql';
       if (keepsPart && isAnswer(error)) await this.commitOwn();
-      this.forgetTransaction();
       throw error;
     }
     if (!plan.begins) await this.commitOwn(plan.effect === 'call');
@@ -262,7 +261,7 @@ export class Session {
       return result;
     }
 
-    const needsClaims = status === 'open' && plan.kind !== 'setting' && !this.hasLockedTables;
+    const needsClaims = status === 'open' && plan.kind !== 'setting';
     const isQuiet = plan.kind !== 'data' && plan.effect === 'none';
     let claims: Claim[] = [];
     if (needsClaims && request.holds.length > 0 && (!isQuiet || plan.kind === 'savepoint')) {
@@ -294,7 +293,11 @@ export class Session {
     const { statement, plan, call } = request;
     const isWrite = plan.effect !== 'none';
     if (plan.commits || call?.isExplicit || (statement.isStream && isWrite && this.mustRollBack)) {
-      await pin(transaction, transaction.claims);
+      await pin(transaction, transaction.claims).catch((error: unknown) => {
+        // As after a COMMIT that is refused.
+        this.mustRollBack ||= plan.commits === 'surely';
+        throw error;
+      });
     }
     if (plan.commits) {
       for (const writer of transaction.writers) writer.markStored();
@@ -318,7 +321,7 @@ export class Session {
   private async commit<R>(statement: Statement<R>, isCall = false): Promise<R> {
     const { transaction } = this;
     this.transaction = undefined;
-    return transaction ? commit(transaction, statement, isCall) : statement.send();
+    return transaction?.claims.length ? commit(transaction, statement, isCall) : statement.send();
   }
 
   /** A transaction has begun after these claims, so its snapshot can't be too old for them. */
@@ -354,6 +357,16 @@ export class Session {
     const missing = claims.filter((one) => !one.isMade && !(isRead && one.readOnlyOn === this));
     if (missing.length > 0) await claim(this, missing);
     return claims.filter((one) => one.isMade);
+  }
+
+  /** Many statements end MySQL's LOCK TABLES, so this asks. While it lasts, ours is out of reach. */
+  private async hasLockedTables(): Promise<boolean> {
+    const { wire } = this;
+    const { name } = await this.database.tableFor(this);
+    return (this.mayHaveLockedTables = await wire.query(`SELECT 1 FROM ${name} LIMIT 0`).then(
+      () => false,
+      (error: unknown) => wire.dialect.diagnose(error) === 'read-only',
+    ));
   }
 
   private keepRowCount(statement: Statement<unknown>): void {

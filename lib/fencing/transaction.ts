@@ -14,9 +14,13 @@ export class Transaction {
 
   constructor(readonly session: Session) {}
 
-  /** The claims that its commit must check. */
+  /** The claims that its commit must check. Of holders that pinned one row in turn, that is the last. */
   get claims(): Claim[] {
-    return this.entries.flatMap((entry) => ('joined' in entry ? entry.joined : []));
+    const pinned = this.entries.flatMap((entry) => ('pinned' in entry ? entry.pinned : []));
+    const last = new Map(pinned.map((claim) => [claim.hash, claim]));
+    return this.entries
+      .flatMap((entry) => ('joined' in entry ? entry.joined : []))
+      .filter((claim) => claim.pinnedBy !== this || last.get(claim.hash) === claim);
   }
 
   /** The calls whose writes its commit stores. */

@@ -235,7 +235,7 @@ function sequelize(instance: any): Client | Unreachable {
     key: instance,
     poolSize: instance.config.pool?.max,
     hook: (database) => hookAcquire(database, pool.write ?? pool, 'acquire'),
-    query: (sql) => instance.query(sql, { logging: false }),
+    query: (sql) => instance.query(sql, { logging: false, type: 'SELECT', useMaster: true }),
   };
 }
 

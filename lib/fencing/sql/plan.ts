@@ -127,6 +127,8 @@ function combine(plans: Plan[]): Plan {
   const [first, ...rest] = plans.filter((plan) => plan.kind !== 'setting');
   if (!first) return { kind: 'setting', effect, configures, readOnly };
 
+  if (first.kind === 'rollback' && effect === 'none') return first;
+
   const isBoundary = ({ kind, commits }: Plan): boolean =>
     ['begin', 'commit', 'rollback'].includes(kind) || commits === 'surely';
   if (first.kind === 'begin' && !rest.some((plan) => isBoundary(plan) || plan.commits)) {

@@ -200,7 +200,8 @@ export const CLIENTS = {
     return {
       provider,
       root: undefined,
-      run: (transaction, sql) => provider.query(sql, { transaction }),
+      run: (transaction, sql) =>
+        provider.query(sql, { transaction, type: sql.startsWith('SELECT') ? 'SELECT' : 'RAW' }),
       read: (transaction, id) => Account.findByPk(id, { transaction }),
       write: (transaction, account) => account.save({ transaction }),
       transaction: (work) => provider.transaction(work),

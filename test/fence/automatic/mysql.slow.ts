@@ -1,6 +1,10 @@
+import { describeDriver } from './driver.suite.js';
 import { describeLibraries } from './libraries.suite.js';
+import { describeMysql } from './mysql.suite.js';
 import { mysql } from './servers.js';
 import { useStage } from './stage.js';
 
 const stage = useStage(() => mysql('mysql'));
 describeLibraries(stage, 'mysql');
+describeDriver(stage, 'mysql');
+describeMysql(stage);

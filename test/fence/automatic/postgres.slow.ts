@@ -1,6 +1,10 @@
+import { describeDriver } from './driver.suite.js';
 import { describeLibraries } from './libraries.suite.js';
+import { describePostgres } from './postgres.suite.js';
 import { postgres } from './servers.js';
 import { useStage } from './stage.js';
 
 const stage = useStage(postgres);
 describeLibraries(stage, 'postgres');
+describeDriver(stage, 'postgres');
+describePostgres(stage);

@@ -1,0 +1,226 @@
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { describe, expect, it } from '@jest/globals';
+import { fenceSchema } from 'nestjs-distributed-lock';
+import pg from 'pg';
+import copy from 'pg-copy-streams';
+import Cursor from 'pg-cursor';
+import QueryStream from 'pg-query-stream';
+import { hashOf } from '../../../lib/fencing/table.js';
+import { freePort } from '../../support/wait.mjs';
+import { CLIENTS } from './clients.js';
+import { outcomeOf, useInstances } from './stage.js';
+
+/** What only PostgreSQL has. */
+export function describePostgres(stage) {
+  describe('on pg', () => {
+    const { a, b, overtake } = useInstances(stage, CLIENTS.pg);
+    async function connected(work) {
+      const client = await a.root.connect();
+      return work(client).finally(() => client.release());
+    }
+
+    const STREAMS = {
+      'a cursor': async (client) => {
+        await client.query(new Cursor('SELECT 1')).close();
+        const cursor = client.query(new Cursor('SELECT id FROM accounts'));
+        return (await cursor.read(3).finally(() => cursor.close())).length;
+      },
+      'a stream': async (client) =>
+        (
+          await client
+            .query(new QueryStream('SELECT md5(id::text) FROM accounts LIMIT 3'))
+            .toArray()
+        ).length,
+      COPY: async (client) => {
+        await pipeline(
+          Readable.from(['9\t3\n']),
+          client.query(copy.from('COPY accounts FROM STDIN')),
+        );
+        return stage.cents(9);
+      },
+      callbacks: (client) =>
+        new Promise((resolve, reject) => {
+          client.query('SELECT 1', () =>
+            client.query('UPDATE accounts SET cents = $1 WHERE id < 4', [1], (error, result) =>
+              error ? reject(error) : resolve(result.rowCount),
+            ),
+          );
+        }),
+    };
+    it.each(Object.entries(STREAMS))('runs %s, unless the holder is overtaken', async (_, use) => {
+      expect(await a.locked(() => connected(use))).toBe(3);
+      const late = a.locked(() => overtake().then(() => connected(use)));
+      expect(await outcomeOf(late)).toBe('LOCK_STALE');
+    });
+
+    it("keeps the transaction's role and lock_timeout", async () => {
+      await stage.server.query(
+        'CREATE ROLE customer; GRANT SELECT, UPDATE ON accounts TO customer',
+      );
+      const asCustomer = (around) =>
+        a.transaction(async (tx) => {
+          await tx.query(`SET LOCAL ROLE customer; SET LOCAL lock_timeout = '7s'`);
+          await around(() => a.add(tx, 1));
+          return (await tx.query(`SELECT current_user, current_setting('lock_timeout')`)).rows;
+        });
+      const settings = [{ current_user: 'customer', current_setting: '7s' }];
+      expect(await asCustomer(a.locked)).toEqual(settings);
+      expect(await a.locked(() => asCustomer((work) => work()))).toEqual(settings);
+      expect(await stage.cents()).toBe(2);
+    });
+
+    it('reports a deferred constraint, a serialization failure and a timeout as they are', async () => {
+      await stage.server.query(
+        'CREATE TABLE codes (code int UNIQUE DEFERRABLE INITIALLY DEFERRED)',
+      );
+      await a.locked(() =>
+        connected(async (client) => {
+          expect(await outcomeOf(client.query('INSERT INTO codes VALUES (1), (1)'))).toBe('23505');
+          const slow = { text: 'INSERT INTO codes SELECT 1 FROM pg_sleep(0.3)', query_timeout: 50 };
+          expect(await outcomeOf(client.query(slow))).toBe('Query read timeout');
+          await client.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+          await stage.server.query('UPDATE accounts SET cents = 5');
+          expect(await outcomeOf(a.add(client, 1))).toBe('40001');
+          expect((await client.query('COMMIT')).command).toBe('ROLLBACK');
+        }),
+      );
+    });
+
+    it("checks a write beside the holder's own transaction, once the database has ended that", async () => {
+      const client = (await a.root.connect()).on('error', () => {});
+      const { rows } = await client
+        .query('BEGIN; SELECT pg_backend_pid() AS pid')
+        .then((all) => all[1]);
+      const call = a.locked(async () => {
+        const { cents } = await a.read(client, 1);
+        await stage.server.query(`SELECT pg_terminate_backend(${rows[0].pid}, 5000)`);
+        await overtake();
+        await a.write(a.root, { id: 1, cents: cents + 1 });
+      });
+      expect([await outcomeOf(call), await stage.cents()]).toEqual(['LOCK_STALE', 10]);
+      client.release(true);
+    });
+
+    it('takes two pools on one database for one', async () => {
+      const app = await stage.boot({ first: a.provider, second: b.provider });
+      await a.transaction((tx) =>
+        app.locked(() => a.add(tx, 1).then(() => b.add(b.root, 1, { id: 2 }))),
+      );
+      await app.close();
+      expect([await stage.cents(1), await stage.cents(2)]).toEqual([1, 1]);
+    });
+  });
+
+  describe('at boot', () => {
+    async function boot(config, work = async (_app, _pool) => {}) {
+      const pool = new pg.Pool(config);
+      try {
+        const app = await stage.boot(pool);
+        await work(app, pool).finally(app.close);
+        return app.logs;
+      } finally {
+        await pool.end();
+      }
+    }
+    const write = (app, pool) => app.locked(() => pool.query('CREATE TEMP TABLE scratch ()'));
+
+    it("uses the app's own table, whatever each tenant's search_path", async () => {
+      const { url, query } = await stage.server.server.createDatabase();
+      await query(`CREATE SCHEMA "one's"; CREATE SCHEMA two; SET search_path = "one's";
+        ${fenceSchema('postgres')}; SET search_path = two; ${fenceSchema('postgres')}`);
+      const logs = await boot({ connectionString: url, options: '-c search_path=two' }, write);
+      expect(logs).toContainEqual(expect.stringContaining('and not two.nest_lock_fences'));
+      expect(await query(`SELECT key_hash FROM "one's".nest_lock_fences`)).toEqual([
+        { key_hash: hashOf('lock:asset:1') },
+      ]);
+      expect(await query(`SELECT FROM pg_namespace WHERE nspname LIKE 'nest_lock%'`)).toEqual([]);
+    });
+
+    it('gives a role that may not create the table the SQL that cures it', async () => {
+      const { url, query } = await stage.server.server.createDatabase();
+      await query(`CREATE ROLE clerk LOGIN PASSWORD 'secret'`);
+      const config = { connectionString: url.replace('wallet@', 'clerk:secret@') };
+      const error = await boot(config).catch((cause) => cause);
+      expect(error).toMatchObject({
+        code: 'LOCK_CONFIG',
+        message: expect.stringContaining('permission denied'),
+      });
+      await query(
+        error.message.slice(error.message.indexOf('\n')).replaceAll('your_role', 'clerk'),
+      );
+      expect(await boot(config, write)).toContainEqual(
+        expect.stringContaining('nest_lock_fencing.'),
+      );
+    });
+
+    it('goes on while the database is down, and fences it when it is back', async () => {
+      const { url, query } = await stage.server.server.createDatabase();
+      const config = {
+        host: '127.0.0.1',
+        port: await freePort(),
+        user: 'wallet',
+        database: url.split('/').pop(),
+      };
+      const logs = await boot(config, (app, pool) => {
+        pool.options.port = stage.server.server.port;
+        return write(app, pool);
+      });
+      expect(logs).toContainEqual(expect.stringContaining('pg (not checked yet)'));
+      expect(await query('SELECT FROM nest_lock_fencing.nest_lock_fences')).toHaveLength(1);
+    });
+
+    it.each([false, true])(
+      "reads through a replica's pool, which has a table: %s",
+      async (hasTable) => {
+        const { url, query } = await stage.server.server.createDatabase();
+        if (hasTable) await query(fenceSchema('postgres'));
+        await boot(
+          { connectionString: url, options: '-c default_transaction_read_only=on' },
+          async (app, pool) => {
+            await app.locked(async () => {
+              expect((await pool.query(`SELECT md5('a')`)).rowCount).toBe(1);
+              await pool.query('BEGIN');
+              expect((await pool.query('SELECT 1')).rowCount).toBe(1);
+              expect((await pool.query('COMMIT')).command).toBe('COMMIT');
+            });
+          },
+        );
+      },
+    );
+
+    it('names a library that it cannot reach, and takes no mock for a database', async () => {
+      const { DataSource } = await import('typeorm');
+      const { MongoClient } = await import('mongodb');
+      const moved = new DataSource({ type: 'postgres', driver: pg });
+      Object.assign(moved.driver, { obtainMasterConnection: undefined });
+      const mock: any = new Proxy(() => mock, {
+        get: (_, name) => (name === 'then' ? undefined : mock),
+      });
+      const strict = new Proxy(
+        {},
+        {
+          get: () => {
+            throw new Error('unknown');
+          },
+        },
+      );
+      const app = await stage.boot({
+        moved,
+        mock,
+        strict,
+        mongo: new MongoClient('mongodb://127.0.0.1:1'),
+      });
+      await app.close();
+      expect(app.logs.filter((line) => /fence/.test(line))).toEqual([
+        expect.stringMatching(/MongoDB are not fenced.*fence\(session\)/),
+        expect.stringMatching(/TypeORM are not fenced.*obtainMasterConnection.*fence\(tx\)/),
+        expect.stringMatching(/^Locks fence no database/),
+      ]);
+      await expect(stage.boot({}, { database: moved })).rejects.toThrow('TypeORM are not fenced');
+      await expect(stage.boot({}, { database: 'postgres://me:secret@db' })).rejects.toThrow(
+        /^database takes a pool/,
+      );
+    });
+  });
+}
