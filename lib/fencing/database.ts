@@ -6,7 +6,7 @@ import { contexts } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
 import { isAnswer, readTokens } from './protocol.js';
 import type { Session } from './session.js';
-import { anyOf, type FenceTable, type Wire } from './sql/dialect.js';
+import type { FenceTable, Wire } from './sql/dialect.js';
 import { within } from './time-limit.js';
 
 /** A deleted row refuses nobody, so no paused process may outlast this. */
@@ -98,12 +98,13 @@ export class Database {
     });
   }
 
-  /** Keeps the row of a hold that has lasted for days from looking old. */
-  refresh(claim: Claim): Promise<unknown> {
-    return this.borrow(async (session) => {
-      const { name } = await this.tableFor(session);
-      return session.wire.query(`UPDATE ${name} SET fenced_at = ${session.wire.dialect.now}
-WHERE ${anyOf([claim])} AND token = ${claim.token}`);
+  /** Writes a hold's row again. It fails if a later holder has. */
+  async touch(claim: Claim): Promise<void> {
+    await this.borrow(async (session) => {
+      const table = await this.tableFor(session);
+      const [check] = table.check({ written: [claim], shared: [], onlyIfWritten: false });
+      await session.wire.query(check!);
+      claim.owesWrite = false;
     });
   }
 

@@ -110,7 +110,8 @@ export class FencedCall implements GuardedCall {
   async refreshOldClaims(database: Database, ageMs: number): Promise<void> {
     if (!this.call || performance.now() - this.call.startedAt < ageMs) return;
     for (const claim of this.holds.flatMap((hold) => [...hold.claims.values()])) {
-      if (claim.database === database && !claim.pinnedBy) await database.refresh(claim);
+      const isFree = claim.isCommitted && claim.transactions.size === 0;
+      if (claim.database === database && isFree) await database.touch(claim).catch(() => {});
     }
   }
 

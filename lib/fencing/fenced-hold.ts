@@ -78,14 +78,19 @@ export class FencedHold {
   leave(): boolean {
     if (--this.calls > 0) return false;
     this.endedEarly = this.wasGivenUp;
-    return this.statements.size > 0 || [...this.claims.values()].some((claim) => claim.isExposed);
+    return this.statements.size > 0 || [...this.claims.values()].some((claim) => !claim.isSettled);
   }
 
   /** Before the release: lets statements finish, and has the next holder wait for open transactions. */
   async settle(): Promise<void> {
     await Promise.allSettled(this.statements);
-    const exposed = [...this.claims.values()].filter((claim) => claim.isExposed);
-    await Promise.allSettled(exposed.map(async (claim) => [...claim.transactions][0]!.keep(claim)));
+    const unsettled = [...this.claims.values()].filter((claim) => !claim.isSettled);
+    await Promise.allSettled(
+      unsettled.map(async (claim) => {
+        const [open] = claim.transactions;
+        return open ? open.keep(claim) : claim.database.touch(claim);
+      }),
+    );
   }
 
   /** Asks each database whether a later holder has claimed. An open transaction will, at its commit. */
@@ -136,9 +141,9 @@ export class Claim implements FenceRow {
     return this.isCommitted || this.pinnedBy !== undefined;
   }
 
-  /** An open transaction would be refused if the next holder claimed now. */
-  get isExposed(): boolean {
-    return this.transactions.size > 0 && !this.pinnedBy;
+  /** Unless an open transaction would be refused if the next holder claimed now, or a write is owed. */
+  get isSettled(): boolean {
+    return this.pinnedBy !== undefined || (this.transactions.size === 0 && !this.owesWrite);
   }
 }
 

@@ -257,19 +257,6 @@ async function runCheck(session: Session, sql: string): Promise<string[]> {
   }
 }
 
-/** After a rollback: makes the write that the hold's earlier commits left to this transaction. */
-export async function payWrites(session: Session, claims: readonly Claim[]): Promise<void> {
-  const owing = claims.filter((one) => one.owesWrite && one.transactions.size === 0);
-  if (owing.length === 0) return;
-  await inTurn(owing, async () => {
-    const table = await session.database.tableFor(session);
-    const [check] = table.check({ written: inKeyOrder(owing), shared: [], onlyIfWritten: false });
-    // If it fails, a later holder has written the row.
-    await session.wire.query(check!).catch(() => {});
-    for (const one of owing) one.owesWrite = false;
-  });
-}
-
 /** Refuses the holds that a failed check was about. A conflict may also be the app's own. */
 async function blame(
   session: Session,

@@ -2,7 +2,7 @@ import { LockConfigError, LockError } from '../core/errors.js';
 import type { Database } from './database.js';
 import { contexts, currentCall, type FencedCall } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { claim, commit, isAnswer, payWrites, pin } from './protocol.js';
+import { claim, commit, isAnswer, pin } from './protocol.js';
 import type { Status, Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { Transaction } from './transaction.js';
@@ -255,9 +255,8 @@ export class Session {
       const isCommit = plan.kind !== 'rollback' && status === 'open';
       const result = await (isCommit ? this.commit(statement) : statement.send());
       this.forgetTransaction();
-      if (plan.begins || isImplicitCommit)
-        await this.open(request, claims.filter(isHeldBy(request)));
-      else if (!isCommit && (await this.wire.status()) === 'idle') await payWrites(this, claims);
+      const held = claims.filter(({ hold }) => request.holds.includes(hold));
+      if (plan.begins || isImplicitCommit) await this.open(request, held);
       return result;
     }
 
@@ -379,10 +378,6 @@ export class Session {
         `${select}${Number(rowCount)}${alias ?? ` AS \`${name}\``}`,
     );
   }
-}
-
-function isHeldBy({ holds }: Request<unknown>): (one: Claim) => boolean {
-  return (one) => holds.includes(one.hold);
 }
 
 /** MySQL's drivers say so for an update that matched no row. */

@@ -140,6 +140,20 @@ export function describeDriver(stage, dialect) {
       expect(await stage.cents()).toBe(10);
     });
 
+    it('refuses a snapshot from before a commit that overlapped a rolled-back one', async () => {
+      await connected(a, async (late) => {
+        await begin(late, 'ISOLATION LEVEL REPEATABLE READ');
+        await b.locked(() =>
+          connected(b, async (other) => {
+            await other.query('BEGIN');
+            await b.locks.detached(() => a.read(late, 1));
+            await b.add(b.root, 10, { id: 2 });
+          }),
+        );
+        expect(await outcomeOf(a.locked(() => a.read(late, 2)))).toBe('LOCK_STALE');
+      });
+    });
+
     it('accepts a snapshot that no holder has outdated', async () => {
       await b.locked(() => b.add(b.root, 10));
       await connected(a, async (tx) => {
@@ -272,7 +286,8 @@ export function describeDriver(stage, dialect) {
         const next = b.transaction((tx) => b.locked(() => b.add(tx, 10)));
         await until(stage.server.isBlocked);
         resume();
-        await Promise.all([background, next]);
+        await background;
+        await next;
         expect(await stage.cents()).toBe(11);
       });
 

@@ -93,11 +93,7 @@ export function describeLibraries(stage, dialect) {
         async function caller(app, id) {
           for (let round = 0; round < 6; round++) {
             const at = async (step) =>
-              void (
-                step === 'after its read' &&
-                round % 2 &&
-                (await b.locks.forceUnlock(`asset:${id}`))
-              );
+              step === 'after its read' && round % 2 && b.locks.forceUnlock(`asset:${id}`);
             const deposit = arrange(app, (db) => app.add(db, 1, { id, at }), id);
             outcomes.push(`${id} ${await outcomeOf(deposit)}`);
           }

@@ -92,7 +92,7 @@ export function useInstances(stage, open, { size = 4, options = {} } = {}) {
     a,
     b,
     /** Takes the lock from its holder, who does not notice, and deposits 10. */
-    async overtake(work = () => b.add(b.root, 10)) {
+    overtake: async (work = () => b.add(b.root, 10)) => {
       if (!(await b.locks.forceUnlock('asset:1'))) throw new Error('Nobody holds the lock.');
       return b.locked(work);
     },
