@@ -165,7 +165,7 @@ describe('with replicas: 1 and one replica', () => {
 
     const rival = await promote(replica, primary);
 
-    expect(await rival.locks.tryAcquire('k')).toBeNull();
+    expect(await rival.locks.isLocked('k')).toBe(true);
   });
 });
 

@@ -1,5 +1,5 @@
 /*
- * The protocol of lib/stores/redis/scripts/hold-off.lua, for the Spin model checker.
+ * The protocol of lib/stores/redis/scripts/hold-off.lua with holdOffMs, for the Spin model checker.
  *
  * A holder takes a key and renews it, and a rival asks for it afterwards. The lease never expires,
  * so only the hold-off protects. Requests and replies take any time. The property: once the rival
@@ -96,7 +96,13 @@ proctype Holder() {
   d_step { holder_was_granted; count_on_reply() }
   do
   :: d_step { clock < valid_until; sent_at = clock }
-    data.is_locked || clock <= cut_off_until; /* Otherwise the renewal fails, and none follows. */
+    if /* If neither can happen, the renewal fails, and none follows. */
+    :: data.is_locked || clock <= cut_off_until
+    :: d_step { /* The lock is put back, even where reinstate.lua would refuse that. */
+        data.marked_run_id == run_id && clock < data.since + HOLD_OFF;
+        data.is_locked = 1
+      }
+    fi;
     d_step { clock < valid_until; count_on_reply() } /* A lost lock stays lost. */
   od
 }

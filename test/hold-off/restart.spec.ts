@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { failureOf, lossOf, open, own, server } from '../hosting/rig.js';
 import { startProxy } from '../support/proxy.mjs';
@@ -83,6 +84,20 @@ it('a lock is not put back if a new app may have had its key', async () => {
   proxy.heal();
 
   expect((await lossOf(held)).message).toContain('removed');
+});
+
+it('a lock comes back that has expired in an old snapshot, since its renewals are lost', async () => {
+  const { redis, holder, rival } = await start();
+  const held = await holder.acquire('k');
+  await rival.withLock('other', () => {});
+  await sleep(1200); // The renewal must be later than the snapshot by more than a request's transit.
+  await held.extend(30_000);
+  await redis.client.pexpire('lock:k', 1);
+
+  await redis.restart({ keepData: true });
+
+  await isBack(redis, 'k');
+  expect(await held.release()).toBe(true);
 });
 
 it('an app that starts while Redis is down holds off', async () => {

@@ -50,6 +50,10 @@ describe('with a password that expires', () => {
     const credentials = async () => ({ ...user.login });
     const [holder, waiter] = await Promise.all([0, 1].map(() => open({ redis, credentials })));
     const held = await Promise.all(keys.map((key) => holder.acquire(key)));
+    // Both apps have their two connections, so none is logging in while the password changes.
+    for (const { client } of nodes) {
+      await until(async () => (await client.client('LIST')).split('user=app').length > 4);
+    }
 
     await user.rotate();
     await user.disconnect();

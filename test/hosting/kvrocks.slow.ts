@@ -17,5 +17,5 @@ it('what Kvrocks leaves out of INFO is unknown to doctor, and rules the hold-off
 
   expect(stdout).toMatch(/^warn +persistence +Unknown. INFO has no aof_enabled/m);
   expect(code).toBe(0);
-  expect(error.message).toContain("The check for holdOffMs can't run");
+  expect(error.message).toContain('holdOffMs needs INFO');
 });

@@ -1,3 +1,6 @@
+-- The time of a confirmation is known only from this request, which may have been under way this long.
+local TRANSIT_MS = 1000
+
 local function newest_token(key)
   local fields, newest = call('HGETALL', key), 0
   for i = 1, #fields, 2 do
@@ -16,9 +19,10 @@ function operations.reinstate(key, queue, kind, token, unconfirmed_ms, ...)
   if state.left < 0 then return state.refusal end
   -- A grant that the server confirmed after its loss of data was removed on purpose.
   if state.left == 0 or state.lost_at < confirmed_at then return 0 end
-  -- What survives a loss is from before the missing write. A later token was given out afterwards,
-  -- by an app that knew of no hold-off, and perhaps for this key.
-  if (tonumber(call('GET', COUNTER)) or 0) >= math.max(token, confirmed_at * 1000) then return 0 end
+  -- What survives a loss is from before the missing write, be that the grant or a renewal. A later
+  -- token was given out after the loss, by an app that knew of no hold-off, and perhaps for this key.
+  local missing_write_us = math.max(token, (confirmed_at - TRANSIT_MS) * 1000)
+  if (tonumber(call('GET', COUNTER)) or 0) >= missing_write_us then return 0 end
 
   local holders = read_holders(key)
   if holders.dead_setnx or holders.kind == FOREIGN then return 0 end
