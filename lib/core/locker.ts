@@ -14,6 +14,7 @@ import {
   runOnceSettings,
 } from './options/call-settings.js';
 import { checkKey, orderKeys } from './options/keys.js';
+import { checkUserKey } from './options/user-asset-key.js';
 import { checkFunction } from './options/values.js';
 import { Election } from './recipes/election.js';
 import { redeem } from './recipes/resume.js';
@@ -26,10 +27,10 @@ import { Runtime, type RuntimeOptions } from './runtime/runtime.js';
 import { Shutdown } from './runtime/shutdown.js';
 import { asStoreError } from './runtime/store-calls.js';
 import { Call } from './scope/call.js';
-import { fenceScope } from './scope/fence-holds.js';
+import { currentHold, fenceScope } from './scope/current.js';
 import { LockHandle } from './scope/lock-handle.js';
-import { currentHold, reenter } from './scope/reentry.js';
-import { openHandle, runCall } from './scope/run-call.js';
+import { reenter } from './scope/reentry.js';
+import { openHandle, refuseLazyWork, runCall } from './scope/run-call.js';
 import type { LockStore } from './store.js';
 
 export interface LockerOptions extends RuntimeOptions {
@@ -48,7 +49,7 @@ export class Locker {
   constructor(store: LockStore, options: LockerOptions) {
     this.defaults = defaultCallSettings(options.defaults);
     this.runtime = new Runtime(store, options);
-    this.inspector = new Inspector(this.runtime);
+    this.inspector = new Inspector(this.runtime, this.defaults.idType);
     this.shutdown = new Shutdown(this.runtime, options.shutdownTimeoutMs);
   }
 
@@ -62,6 +63,7 @@ export class Locker {
       checkKey(key);
       checkFunction('fn', fn);
       const settings = this.settingsFor(options);
+      checkUserKey(key, options?.idType && settings.idType);
       return runCall(new Call(this.runtime, [key], settings, 'scoped'), fn);
     } catch (error) {
       return Promise.reject(error);
@@ -75,7 +77,9 @@ export class Locker {
   ): Promise<T> {
     checkFunction('fn', fn);
     const settings = this.settingsFor(options);
-    const call = new Call(this.runtime, orderKeys(keys), settings, 'scoped');
+    const ordered = orderKeys(keys);
+    for (const key of ordered) checkUserKey(key, options?.idType && settings.idType);
+    const call = new Call(this.runtime, ordered, settings, 'scoped');
     const holds = new Map(call.holds.map((hold) => [hold.key, hold]));
     const inOrder = keys.map((key) => holds.get(key)!);
     return runCall(call, () => fn(inOrder.map((hold) => new LockHandle(hold))));
@@ -84,6 +88,7 @@ export class Locker {
   async acquire(key: string, options?: LockOptions, defaults = this.defaults): Promise<Lock> {
     const settings = resolveCallSettings(options, defaults);
     checkKey(key);
+    checkUserKey(key, options?.idType && settings.idType);
     return openHandle(new Call(this.runtime, [key], settings, 'handle'));
   }
 
@@ -102,7 +107,9 @@ export class Locker {
 
   async reenter<T>(fn: () => T | PromiseLike<T>): Promise<T> {
     checkFunction('fn', fn);
-    return reenter(this.runtime, fn);
+    const result = await reenter(this.runtime, fn);
+    refuseLazyWork(result, 'reenter');
+    return result;
   }
 
   detached<T>(fn: () => T): T {
@@ -120,8 +127,9 @@ export class Locker {
   ): Promise<T> {
     checkFunction('fn', fn);
     const { ticket, settings } = this.readTicket(text, options);
-    const call = new Call(this.runtime, ticket.keys, settings, 'scoped');
-    const all = (): Lock[] => call.holds.map((hold) => new LockHandle(hold));
+    const call = new Call(this.runtime, ticket.named, settings, 'scoped', ticket.keys);
+    const all = (): Lock[] =>
+      call.holds.filter((hold) => hold.isNamed).map((hold) => new LockHandle(hold));
     return runCall(
       call,
       (lock) => fn(lock, all()),
@@ -131,11 +139,11 @@ export class Locker {
 
   async resumeHandle(text: string, options?: ResumeOptions): Promise<Lock> {
     const { ticket, settings } = this.readTicket(text, options);
-    if (ticket.keys.length > 1) {
-      const count = ticket.keys.length;
+    if (ticket.named.length > 1) {
+      const count = ticket.named.length;
       throw new LockConfigError(`A handle has one key, and this ticket has ${count}. Use resume.`);
     }
-    const call = new Call(this.runtime, ticket.keys, settings, 'handle');
+    const call = new Call(this.runtime, ticket.named, settings, 'handle', ticket.keys);
     return openHandle(call, () => redeem(call, ticket));
   }
 

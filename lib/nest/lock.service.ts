@@ -1,14 +1,15 @@
+import type { Inspector } from '../core/inspector.js';
 import { LockMethods } from '../core/lock-methods.js';
 import type { LockEngine } from '../setup/lock-engine.js';
 
 /** Takes and inspects locks. `DistributedLockModule` provides one for each connection. */
 export class LockService extends LockMethods {
-  /** @internal */
-  readonly isStrict: boolean;
+  /** @internal For `UserAssetLock`, which has an `idType` to pass on. */
+  readonly inspector: Inspector;
 
   /** @internal */
-  constructor({ locker, fencing, settings }: LockEngine) {
+  constructor({ locker, fencing }: LockEngine) {
     super(locker, fencing);
-    this.isStrict = settings.strict;
+    this.inspector = locker.inspector;
   }
 }

@@ -59,7 +59,7 @@ test('a logger that throws keeps no key and no drain waiting', async () => {
   const fail = () => JSON.parse('{');
   const { locks, rival } = appAndRival({ logger: { warn: fail, error: fail } });
   const warning = jest.spyOn(process, 'emitWarning').mockImplementation(() => {});
-  await locks.withLock('k', () => void locks.withLock('k', () => sleep(1)));
+  await locks.withLocks(['j', 'k'], () => locks.current());
   const lost = locks.withLock('other', () => rival.forceUnlock('other'));
   expect(await outcomeAfter(5, lost)).toMatchObject({ code: 'LOCK_LOST' });
   expect([await outcomeAfter(5, locks.drain()), await rival.isLocked('k')]).toEqual([

@@ -20,7 +20,7 @@ const { call: calls } = fc.letrec((tie) => ({
     leaseMs: fc.constantFrom(150, 150, 20_000),
     abortMs: fc.option(fc.nat(40), { freq: 2 }),
     reentrant: fc.constantFrom(true, true, true, false),
-    awaited: fc.boolean(),
+    start: fc.constantFrom('awaited', 'not awaited', 'joined and left running'),
     throws: fc.constantFrom(false, false, true),
     children: fc.oneof({ maxDepth: 3 }, fc.constant([]), fc.array(tie('call'), { maxLength: 3 })),
   }),
@@ -79,8 +79,15 @@ class Model {
 
 const rootOf = (hold) => (hold.parent ? rootOf(hold.parent) : hold);
 
+/** `scope` has the holds of the calls that wait for this one. */
 async function play(model, locker, call, scope, spawned) {
   await sleep(call.startMs);
+  const start = () => makeCall(model, locker, call, scope, spawned);
+  if (call.start !== 'joined and left running') return start();
+  return locker.reenter(() => void spawned.push(start()));
+}
+
+async function makeCall(model, locker, call, scope, spawned) {
   const holds = [...new Set(call.keys)].map((key) => {
     const parent = scope.findLast((hold) => hold.key === key && hold.state === 'running');
     return {
@@ -105,9 +112,10 @@ async function play(model, locker, call, scope, spawned) {
     model.check(!clashes && Date.now() - startedAt <= call.waitMs + 1, 'ran when it should not');
     for (const hold of holds) model.enter(hold, locks.find(({ key }) => key === hold.key).token);
     const children = call.children.map((child) => {
-      const done = play(model, locker, child, [...scope, ...holds], spawned);
+      const isAwaited = child.start !== 'not awaited';
+      const done = play(model, locker, child, isAwaited ? [...scope, ...holds] : [], spawned);
       spawned.push(done);
-      return child.awaited && done;
+      return isAwaited && done;
     });
     await Promise.all([sleep(call.workMs), ...children]);
     model.check(

@@ -1,10 +1,10 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { setTimeout as realSleep } from 'node:timers/promises';
-import { describe, expect, test } from '@jest/globals';
+import { describe, expect, jest, test } from '@jest/globals';
 import { Scope } from '../../lib/core/scope/scope.js';
 import { gate } from '../support/wait.mjs';
-import { Room, times } from '../contract/suite/helpers.js';
+import { leftRunning, Room, times } from '../contract/suite/helpers.js';
 import { advance, appAndRival, block, never, outcomeAfter, sleep } from './engine.js';
 import { useVirtualTime } from './engine.js';
 
@@ -19,8 +19,7 @@ async function nest(locks, rounds, awaited, onRound: any = () => {}) {
       .withLock('k', (lock) => {
         onRound(round, lock);
         if (round === rounds) return (innermost.open(lock), leave.promise);
-        const next = step(round + 1);
-        return awaited ? next : undefined;
+        return awaited ? step(round + 1) : leftRunning(locks, () => step(round + 1));
       })
       .catch((error) => void errors.push(error.code ?? error));
   const done = step(1);
@@ -56,6 +55,24 @@ describe.each([
   });
 });
 
+test('a look at the async stack reads no more frames for a far holder than for a near one', async () => {
+  const { locks } = appAndRival();
+  const capture = Error.captureStackTrace.bind(Error);
+  let most = 0;
+  const spy = jest.spyOn(Error, 'captureStackTrace').mockImplementation((...args) => {
+    most = Math.max(most, Error.stackTraceLimit);
+    capture(...args);
+  });
+  const step = (depth) =>
+    locks.withLock(`k${depth}`, async () => {
+      await locks.withLock('k0', () => {}, { waitMs: 0 });
+      if (depth < 400) await step(depth + 1);
+    });
+  await step(0).finally(() => spy.mockRestore());
+  expect(most).toBeGreaterThan(0);
+  expect(most).toBeLessThanOrEqual(256);
+});
+
 /** How many of the objects survive garbage collection. */
 async function countKept(refs: WeakRef<object>[]) {
   setFlagsFromString('--expose-gc');
@@ -79,9 +96,9 @@ test('calls that have ended are not kept in memory by the one that runs', async 
 
 test('closed scopes are not kept in memory by the one that is open', async () => {
   const closed: WeakRef<object>[] = [];
-  let scope = new Scope([], undefined, {});
+  let scope = new Scope([], undefined, Infinity, '');
   for (let round = 1; round <= 205; round++) {
-    const next = new Scope([], scope, {});
+    const next = new Scope([], scope, Infinity, '');
     scope.close();
     if (round % 10 === 0) closed.push(new WeakRef(scope));
     scope = next;
@@ -106,7 +123,7 @@ test("the un-awaited calls of an ended call go before that call's siblings", asy
   const [{ locks }, order] = [appAndRival(), [] as string[]];
   const run = (name, body: any = () => sleep(10)) =>
     locks.withLock('k', () => (order.push(name), body()));
-  const first = () => run('a', () => ['a1', 'a2'].forEach((name) => void run(name)));
+  const first = () => run('a', () => leftRunning(locks, () => [run('a1'), run('a2')]));
   await outcomeAfter(
     100,
     locks.withLock('k', () => Promise.all([first(), run('b')])),
@@ -130,7 +147,7 @@ describe("a nested call's maxHoldMs", () => {
 
   test('also ends the renewals for the un-awaited call that it leaves behind', async () => {
     const { locks, rival } = appAndRival({ defaults: { leaseMs: 1000 } });
-    const work = () => (void locks.withLock('k', never), sleep(200));
+    const work = () => leftRunning(locks, () => locks.withLock('k', never)).then(() => sleep(200));
     void locks.withLock('k', () => locks.withLock('k', work, { maxHoldMs: 100 }).catch(() => {}));
     await advance(2000);
     expect(await rival.isLocked('k')).toBe(false);
@@ -138,8 +155,8 @@ describe("a nested call's maxHoldMs", () => {
 
   test.each([0, 500])('stops the renewals once only it is left, after %d ms', async (parentMs) => {
     const { locks, rival } = appAndRival({ defaults: { leaseMs: 1000 } });
-    const hang = () => void locks.withLock('k', never, { maxHoldMs: 100 });
-    void locks.withLock('k', () => (hang(), sleep(parentMs)));
+    const hang = () => locks.withLock('k', never, { maxHoldMs: 100 });
+    void locks.withLock('k', () => leftRunning(locks, hang).then(() => sleep(parentMs)));
     await advance(2000);
     expect(await rival.isLocked('k')).toBe(false);
   });
@@ -160,8 +177,8 @@ describe('parallel nested calls under several keys', () => {
   const child = (locks, [first, second], awaited = true) =>
     locks.withLock(first, async () => {
       await (awaited ? sleep(5) : undefined);
-      const inner = locks.withLock(second, () => 'ran');
-      return awaited ? inner : [inner];
+      const inner = () => locks.withLock(second, () => 'ran');
+      return awaited ? inner() : leftRunning(locks, inner);
     });
 
   test.each([[['ab', 'ba']], [['ab', 'bc', 'ca']]])(

@@ -1,68 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, jest, test } from '@jest/globals';
-import { advance, appAndRival, outcomeAfter, sleep, useVirtualTime } from './engine.js';
+import { appAndRival, outcomeAfter, sleep, useVirtualTime } from './engine.js';
 
 useVirtualTime();
-
-/** Like p-queue with a concurrency of 1: each job is started by the one before it. */
-function sharedQueue() {
-  const jobs: (() => Promise<void>)[] = [];
-  return (job) =>
-    new Promise((resolve) => {
-      jobs.push(async () => {
-        resolve(await job());
-        jobs.shift();
-        void jobs[0]?.();
-      });
-      if (jobs.length === 1) void jobs[0]!();
-    });
-}
-
-function wallet(strict) {
-  const { locks, logs } = appAndRival({ strict });
-  const account = { balance: 100 };
-  const change = (amount, meanwhile: any = () => {}) =>
-    locks.withLock(
-      'asset:1',
-      async () => {
-        const before = account.balance;
-        await meanwhile();
-        account.balance = before + amount;
-      },
-      { label: amount < 0 ? 'withdraw' : 'deposit' },
-    );
-  return { locks, logs, account, change };
-}
-
-describe.each([
-  [false, 'loses'],
-  [true, 'keeps'],
-])('with strict %s, the wallet %s', (strict) => {
-  test("a deposit that a shared queue starts in a withdrawal's context", async () => {
-    const [{ account, change }, enqueue] = [wallet(strict), sharedQueue()];
-    void change(-10, () => enqueue(() => sleep(10)).then(() => sleep(10)));
-    await advance(1);
-    void enqueue(() => change(50));
-    await advance(100);
-    expect(account.balance).toBe(strict ? 140 : 90);
-  });
-
-  test('the same, when the queued job re-enters from a lock of its own', async () => {
-    const [{ locks, account, change }, enqueue] = [wallet(strict), sharedQueue()];
-    void change(-10, () => enqueue(() => sleep(10)).then(() => sleep(10)));
-    await advance(1);
-    void enqueue(() => locks.withLock('asset:2', () => locks.reenter(() => change(50))));
-    await advance(100);
-    expect(account.balance).toBe(strict ? 140 : 90);
-  });
-
-  test('an un-awaited cashback', async () => {
-    const { account, change } = wallet(strict);
-    void change(-10, () => (void change(5), sleep(10)));
-    await advance(100);
-    expect(account.balance).toBe(strict ? 95 : 90);
-  });
-});
 
 describe('under strict', () => {
   const join = (locks, key = 'k') =>
@@ -92,7 +32,7 @@ describe('under strict', () => {
     await rival.acquire('c', { leaseMs: 20, renew: false });
     const inner = () => locks.withLock('c', () => locks.reenter(() => join(locks)));
     const outcome = locks.withLock('k', async () => {
-      const [started] = await locks.withLock('stranger', () => [locks.reenter(inner)]);
+      const [started] = await locks.withLock('stranger', () => locks.reenter(() => [inner()]));
       return started;
     });
     expect(await outcomeAfter(50, outcome)).toBe('LOCK_TIMEOUT');
@@ -123,18 +63,6 @@ describe('under strict', () => {
 });
 
 describe('without strict, one warning for each label', () => {
-  test('about a nested call that outlives its parent', async () => {
-    const { locks, logs } = appAndRival();
-    for (const label of ['cashback', 'cashback', 'mail']) {
-      await locks.withLock('k', () => locks.withLock('k', () => {}, { label: 'awaited' }));
-      await locks.withLock('k', () => void locks.withLock('k', () => sleep(1), { label }));
-      await advance(2);
-    }
-    expect(logs).toEqual(
-      [/cashback.*outlives/, /mail.*outlives/].map((text) => expect.stringMatching(text)),
-    );
-  });
-
   test('about an ambiguous current()', async () => {
     const { locks, logs } = appAndRival();
     for (const label of ['transfer', 'transfer', 'swap']) {

@@ -10,9 +10,11 @@ import {
 } from '@jest/globals';
 import { Injectable, Module } from '@nestjs/common';
 import { TypeOrmModule } from '@nestjs/typeorm';
+import knex from 'knex';
 import { DistributedLockModule, LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
 import { DataSource } from 'typeorm';
 import * as patched from 'typeorm-transactional';
+import { withAsyncStack } from '../../lib/fencing/clients/knex-transactions.js';
 import { startRedis } from '../support/redis-server.mjs';
 import { gate, until } from '../support/wait.mjs';
 import { boot, expire, outcomeOf, pauseBefore } from './apps.js';
@@ -88,7 +90,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
     });
 
   describe.each(LIBRARIES)('with $name', ({ name, Transactional, injected, imports, register }) => {
-    async function deploy({ guarded = true, fenced = true } = {}) {
+    async function deploy({ guarded = true, fenced = true, strict = true } = {}) {
       const lines = await documented(name);
       async function add(amount) {
         const tx = lines(app.get(injected)).tx();
@@ -124,6 +126,18 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
         }
 
         @WithUserAssetLock('userId')
+        @Transactional()
+        async depositAnd(userId: number, more: () => unknown) {
+          await add(1);
+          await more();
+        }
+
+        @Transactional()
+        async inTransaction(work: () => unknown) {
+          await work();
+        }
+
+        @WithUserAssetLock('userId')
         async depositWithoutTransaction(userId: number, amount: number) {
           await add(amount);
         }
@@ -133,7 +147,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
         inject: [injected],
         useFactory: (provider) => ({
           redis: redis.url,
-          strict: true,
+          strict,
           defaults: { waitMs: 20_000 },
           inTransaction: guarded ? lines(provider).inTransaction : undefined,
         }),
@@ -149,6 +163,32 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
       expect(await balances(database)).toEqual([130]);
     });
 
+    it('lets a locked, transactional method await another by default', async () => {
+      const wallet = await deploy({ strict: false });
+      const helper = () => database.query('SELECT 1').then(() => wallet.deposit(1, 10));
+      await Promise.all([wallet.depositAnd(1, helper), wallet.depositAnd(1, helper)]);
+      expect(await balances(database)).toEqual([122]);
+    });
+
+    it('does not let in a call that such a method does not await', async () => {
+      const wallet = await deploy({ strict: false, guarded: false, fenced: false });
+      const locks = app.get(LockService);
+      let token: any, later: any;
+      await wallet.depositAnd(1, async () => {
+        token = locks.current().token;
+        later = locks.withLock('asset:1', (lock) => lock.token);
+        await until(async () => (await locks.inspect('asset:1')).waiting === 1);
+      });
+      expect(await later).toBeGreaterThan(token);
+    });
+
+    it('joins through a transactional method without a lock, inside reenter', async () => {
+      const wallet = await deploy({ strict: false });
+      const through = () => wallet.inTransaction(() => wallet.deposit(1, 10));
+      await wallet.depositAnd(1, () => app.get(LockService).reenter(through));
+      expect(await balances(database)).toEqual([111]);
+    });
+
     it('refuses a fence in a method that lacks @Transactional()', async () => {
       const wallet = await deploy();
       await expect(wallet.depositWithoutTransaction(1, 1)).rejects.toThrow('outside a transaction');
@@ -156,9 +196,9 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
 
     describe.each(['depositInWrongOrder', 'transactionalCaller'])('%s', (method) => {
       it.each([
-        ['loses a deposit without inTransaction', false, 101],
-        ['keeps both deposits with a fence, though', true, 111],
-      ])('%s', async (_, fenced, expected) => {
+        ['keeps both deposits without inTransaction', false],
+        ['keeps both deposits with an explicit fence too', true],
+      ])('%s', async (_, fenced) => {
         const wallet = await deploy({ guarded: false, fenced });
         const pause = pauseBefore(app.get(DataSource), /^COMMIT/);
         const first = wallet[method](1, 10);
@@ -167,7 +207,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
         await until(database.isBlocked);
         pause.resume();
         await Promise.all([first, second]);
-        expect(await balances(database)).toEqual([expected]);
+        expect(await balances(database)).toEqual([111]);
       });
 
       it('is refused with inTransaction, before its work runs', async () => {
@@ -178,8 +218,8 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
     });
 
     it('rolls back a stale holder', async () => {
-      const wallet = await deploy();
-      const pause = pauseBefore(app.get(DataSource), /^(LOCK TABLE|SAVEPOINT)/);
+      const wallet = await deploy({ fenced: false });
+      const pause = pauseBefore(app.get(DataSource), /^UPDATE accounts/);
       const stale = outcomeOf(wallet.deposit(1, 10));
       await pause.reached;
       await expire(redis, 'asset:1');
@@ -194,6 +234,30 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
   });
 
   if (dialect !== 'postgres') return;
+
+  it('a call joins through a Knex transaction and its savepoint, if the holder awaits them', async () => {
+    const db = knex({ client: 'pg', connection: database.url });
+    db.client.transaction = withAsyncStack(db.client.transaction);
+    app = await boot({ imports: [DistributedLockModule.forRoot({ redis: redis.url })] });
+    const locks = app.get(LockService);
+    const nested = async (trx) => {
+      await trx.raw('UPDATE accounts SET balance = balance + 1');
+      return outcomeOf(locks.withLock('k', () => {}, { waitMs: 0 }));
+    };
+    const outcomes = await locks.withLock('k', async () => {
+      const ended = gate();
+      void db.transaction(nested).then((outcome) => ended.open(outcome));
+      return [
+        await ended.promise,
+        await db.transaction(nested),
+        await db.transaction((trx) => trx.transaction(nested)),
+        await outcomeOf(db.transaction((trx) => nested(trx).then(() => trx.raw('nonsense')))),
+      ];
+    });
+    await db.destroy();
+    expect(outcomes).toEqual(['LOCK_TIMEOUT', 'done', 'done', '42601']);
+    expect(await balances(database)).toEqual([103]);
+  });
 
   it('the examples in docs/transactions.md work together', async () => {
     process.env.REDIS_URL = redis.url;

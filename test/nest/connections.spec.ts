@@ -17,7 +17,6 @@ import {
 } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
 import { LockHealthIndicator } from 'nestjs-distributed-lock/health';
-import { startRedis } from '../support/redis-server.mjs';
 import { until } from '../support/wait.mjs';
 import { rejection, useApps } from './apps.js';
 
@@ -202,53 +201,10 @@ it("refuses a blank name, and one that only a factory's result has", async () =>
   await expect(apps.start({ lockModule })).rejects.toThrow(/forRootAsync\(\{ name: 'billing'/);
 });
 
-describe('two imports without a name', () => {
-  async function start(second) {
-    @Module({
-      imports: [DistributedLockModule.forRoot({ redis: apps.server.redis, ...second })],
-      providers: [{ provide: 'second', useExisting: LockService }],
-    })
-    class Feature {}
-    const first = { provide: 'first', useExisting: LockService };
-    const started = await apps.start({ imports: [Feature], providers: [first] });
-    return { ...started, first: started.app.get('first'), second: started.app.get('second') };
-  }
-
-  it.each<any>([
-    [{ redis: undefined, store: new MemoryLockStore() }, /MemoryLockStore.*two holders/],
-    [{ keyPrefix: 'other:' }, /'other:'.*two holders/],
-    [{ strict: true }, /differ in strict\./],
-    [{ inTransaction: () => false }, /differ in inTransaction\./],
-    [{ defaults: { idType: 'uuid', onLost: 'return' } }, /defaults\.onLost, defaults\.idType/],
-  ])('fail at boot if one has %p', async (options, message) => {
-    const error = await rejection(start(options));
-    expect(error).toBeInstanceOf(LockConfigError);
-    expect(error.message).toMatch(message);
-  });
-
-  it('fail at boot on two servers, and show both but no password', async () => {
-    const other = await startRedis({ password: 'hunter2' });
-    const { message } = await rejection(start({ redis: other.url })).finally(() => other.stop());
-    for (const { port } of [apps.server, other]) expect(message).toContain(`:${port}`);
-    expect(message).not.toContain('hunter2');
-  });
-
-  it('act as one if they are alike', async () => {
-    const { first, second, logs } = await start({});
-    expect(await first.withLock('k', () => second.withLock('k', () => 'joined'))).toBe('joined');
-    expect(logs).toEqual([]);
-  });
-
-  it('keep their own other options, exclude each other, and both close', async () => {
-    const { first, second, logs, close } = await start({ defaults: { leaseMs: 90_000 } });
-    expect(logs).toEqual([expect.stringContaining('differ in defaults.leaseMs')]);
-    await second.withLock('k', async () => {
-      expect(await apps.server.client.pttl('lock:k')).toBeGreaterThan(60_000);
-      expect(await first.tryAcquire('k')).toBeNull();
-    });
-    await close();
-    for (const locks of [first, second])
-      await expect(locks.acquire('k')).rejects.toThrow(/closing/);
-    await until(async () => (await apps.connections()) === 0);
-  });
+it('refuses a second import without a name, even one that is alike', async () => {
+  @Module({ imports: [DistributedLockModule.forRoot({ redis: apps.server.url })] })
+  class Feature {}
+  const error = await rejection(apps.start({ imports: [Feature] }));
+  expect(error).toBeInstanceOf(LockConfigError);
+  expect(error.message).toMatch(/imported twice.*Import it once.*give its import a name/);
 });

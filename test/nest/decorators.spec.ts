@@ -239,7 +239,7 @@ describe('a method that returns an Observable', () => {
     });
     const error = await rejection(service.withdraw(1, () => source));
     expect(error).toBeInstanceOf(LockConfigError);
-    expect(error.message).toMatch(/Wallet\.withdraw returned an Observable/);
+    expect(error.message).toMatch(/Wallet\.withdraw' returned an Observable/);
     expect([subscriptions, await apps.held()]).toEqual([0, []]);
   });
 });

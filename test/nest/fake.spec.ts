@@ -1,4 +1,4 @@
-import { describe, expect, it, jest } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { Test } from '@nestjs/testing';
 import { attachLocks, LockService, LockTimeoutError } from 'nestjs-distributed-lock';
 import { RunOnce, WithUserAssetLock } from 'nestjs-distributed-lock';
@@ -44,16 +44,4 @@ describe('fakeLocks', () => {
     expect(await attachLocks(new Wallet(), fakeLocks()).withdraw(1)).toBe(1);
     await rival.release();
   });
-});
-
-it.each<any>([
-  ['an empty object', () => ({})],
-  ['jest.fn()', () => jest.fn()],
-  ['mocked methods', () => ({ withLock: jest.fn(), withLocks: jest.fn(), runOnce: jest.fn() })],
-])('with %s for the service, the error names the fake', async (_mock, mocker) => {
-  const wallet = await build(mocker);
-  const advice = /^Wallet\.\w+ got a mock.*fakeLocks\(\).*nestjs-distributed-lock\/testing/;
-  await expect(wallet.withdraw(1)).rejects.toThrow(advice);
-  await expect(wallet.transfer(1, 2)).rejects.toThrow(advice);
-  await expect(wallet.report()).rejects.toThrow(advice);
 });

@@ -1,4 +1,5 @@
-import type { IdType } from './user-asset-key.js';
+/** `'exact'` accepts any id, and says that ids which differ in case or accents are different users. */
+export type IdType = 'integer' | 'uuid' | 'objectId' | 'exact';
 
 /** What the module's `defaults` can set for every call. */
 export interface LockDefaults {
@@ -20,7 +21,7 @@ export interface LockDefaults {
    * release finds is then logged, not thrown. Default `true`.
    */
   awaitRelease?: boolean;
-  /** What a user id is, so that all its spellings give one key. Only calls that take one read it. */
+  /** What a user id is. Other ids are refused. With `'exact'`, case and accents tell users apart. */
   idType?: IdType;
 }
 

@@ -57,7 +57,11 @@ export function keyPart(value: unknown): string {
   }
   const integer = INTEGER.exec(text);
   if (integer) return integer[2] === '0' ? '0' : `${integer[1] ?? ''}${integer[2]}`;
-  return UUID.test(text) ? text.toLowerCase() : text.replace(/[%:{}]/g, encodeURIComponent);
+  return UUID.test(text) ? text.toLowerCase() : escapeId(text);
+}
+
+export function escapeId(text: string): string {
+  return text.replace(/[%:{}]/g, encodeURIComponent);
 }
 
 /** Builds a key by the rules of `@WithLock` templates: ``lockKey`order:${id}` ``. */

@@ -1,14 +1,16 @@
 import { types } from 'node:util';
 import { LockKeyError } from '../errors.js';
+import type { IdType } from './call-options.js';
+import { idIn, USER_PREFIX } from './folded-keys.js';
 import { keyPart, quote } from './keys.js';
 import { readChoice, refuseUnknown } from './values.js';
 
 /** An integer, a string, or an id class with its own `toString`, such as Mongo's `ObjectId`. */
 export type UserId = string | number | bigint | { toString(): string };
 
-export type IdType = 'integer' | 'uuid' | 'objectId';
+export type { IdType };
 
-export const ID_TYPES: readonly IdType[] = ['integer', 'uuid', 'objectId'];
+export const ID_TYPES: readonly IdType[] = ['integer', 'uuid', 'objectId', 'exact'];
 
 export const USER_ASSET_TEMPLATE = 'asset:#{userId}';
 
@@ -20,7 +22,7 @@ interface IdFormat {
 
 // A spelling is accepted only if no database reads it as another id. '0x2A' and '4_2' are 42 to
 // PostgreSQL 16, but 0 and 4 to MariaDB, which also reads 42 after a no-break space as 0.
-const FORMATS: Record<IdType, IdFormat> = {
+const FORMATS: Record<Exclude<IdType, 'exact'>, IdFormat> = {
   integer: {
     expected: 'a whole number in decimal digits',
     normalize: (text) => /^[ \t\n\r]*([+-]?\d+)[ \t\n\r]*$/.exec(text)?.[1],
@@ -52,7 +54,21 @@ export function userAssetKey(userId: UserId, options?: { idType?: IdType }): str
   const idType = readIdType(options);
   // The usual spelling has the key that it has without an idType, so an app can turn that on while
   // its other instances still run without it.
-  return `asset:${keyPart(idType ? normalizeId(userId, idType) : userId)}`;
+  return USER_PREFIX + idPart(userId, idType);
+}
+
+/** An id as part of a key. It refuses one that is not of this type. */
+export function idPart(id: UserId, idType: IdType | undefined): string {
+  return keyPart(normalizeId(id, idType));
+}
+
+/** Refuses a user's key, however it was made, whose id is not of this type. */
+export function checkUserKey(key: string, idType: IdType | undefined): void {
+  if (!idType || !key.startsWith(USER_PREFIX)) return;
+  const id = idIn(key);
+  // The key of an id that has only digits has lost its leading zeros.
+  const digits = idType === 'objectId' ? 24 : idType === 'uuid' ? 32 : 0;
+  normalizeId(/^\d+$/.test(id) ? id.padStart(digits, '0') : id, idType);
 }
 
 /** A number counts as no options, since `ids.map(userAssetKey)` passes the index. */
@@ -62,7 +78,8 @@ export function readIdType(options: { idType?: IdType } | undefined): IdType | u
   return readChoice('idType', options.idType, ID_TYPES);
 }
 
-function normalizeId(userId: UserId, idType: IdType): string {
+function normalizeId(userId: UserId, idType: IdType | undefined): UserId {
+  if (idType === undefined || idType === 'exact') return userId;
   const { expected } = FORMATS[idType];
   const id = FORMATS[idType].normalize(textOf(userId, idType));
   if (id !== undefined) return id;

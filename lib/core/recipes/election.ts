@@ -54,12 +54,12 @@ export class Election implements Leadership {
     }
   }
 
-  private async lead(lock: Lock, call: Call): Promise<void> {
-    if (this.stopped.signal.aborted) return;
+  private async lead(lock: Lock, call: Call): Promise<unknown> {
+    if (this.stopped.signal.aborted) return undefined;
     const startedAt = performance.now();
     this.leading = { lock, call };
     try {
-      await this.work(lock);
+      return await this.work(lock);
     } finally {
       this.leading = undefined;
       if (performance.now() - startedAt > LONGEST_PAUSE_MS) this.pauseMs = FIRST_PAUSE_MS;

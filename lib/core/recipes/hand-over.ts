@@ -39,7 +39,8 @@ export class HandOver implements CallHandOver {
     for (const hold of holds) checkHold(hold);
     checkNoTransaction(call);
 
-    const keys = holds.map((hold) => hold.key);
+    // A folded key goes into the ticket twice, which marks it.
+    const keys = holds.flatMap(({ key, isNamed }) => (isNamed ? [key] : [key, key]));
     const user = { keyPrefix: call.runtime.options.keyPrefix, label: call.settings.label };
     const ticket = newTicket(keys, leaseMs ?? call.settings.leaseMs, user);
     const handOver = new HandOver(call, holds, ticket);
@@ -82,7 +83,7 @@ export class HandOver implements CallHandOver {
     const lost = this.holds[answers.indexOf(null)];
     if (lost) throw this.cancel(lost.key, KEY_REMOVED);
     const failed = answers.findIndex((answer) => answer instanceof StoreError);
-    if (failed >= 0) throw unavailable(this.holds[failed]!.key, answers[failed]);
+    if (failed >= 0) throw unavailable(this.holds[failed]!.typed.key, answers[failed]);
     this.state = { name: 'done' };
     for (const { lease } of this.holds) runtime.owners.unprotect(lease!.owner);
     return text;
@@ -98,14 +99,14 @@ export class HandOver implements CallHandOver {
       await releaseGrant(runtime, key, owner, leaseMs);
     });
     this.state = { name: 'cancelled', released: Promise.all(releases) };
-    const loss = lostBy(lostKey, settings, reason);
+    const loss = this.call.asTyped(lostBy(lostKey, settings, reason));
     runtime.logger.warn(loss.message);
     this.call.lose(loss);
     return loss;
   }
 }
 
-function checkHold({ key, isRoot, nested, lease }: Hold): void {
+function checkHold({ typed: { key }, isRoot, nested, lease }: Hold): void {
   const reason =
     (lease!.settings.mode !== EXCLUSIVE && 'it is held shared. Only an exclusive lock can be') ||
     (!isRoot && 'this call re-entered it. Hand it over in the call that took it') ||

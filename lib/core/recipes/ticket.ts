@@ -1,18 +1,26 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { LockConfigError, LockKeyError } from '../errors.js';
 import { DURATIONS } from '../options/call-settings.js';
+import { foldedKeys } from '../options/folded-keys.js';
 import { orderKeys, quote } from '../options/keys.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
 import type { Claim } from '../store.js';
 
-/** `lock-ticket-1.<secret>.<leaseMs>.<keyPrefix>.<key>.<key>…`, with all but the lease in base64url. */
+/**
+ * `lock-ticket-1.<secret>.<leaseMs>.<keyPrefix>.<key>.<key>…`, with all but the lease in base64url.
+ * A key that is there twice is a folded key. A reader that does not know this takes it as any other.
+ */
 const FORMAT = /^lock-ticket-1\.[\w-]{22}\.([1-9]\d*)\.([\w-]*)\.([\w.-]+)$/;
+
+const NO_TICKET = 'That is no ticket. Pass the string that lock.handOver() resolved with.';
 
 /** The right to resume a lock. Its text is a stored format: tickets sit in job queues. */
 export interface Ticket {
   readonly text: string;
   /** In locking order. */
   readonly keys: readonly string[];
+  /** The same without the folded keys. */
+  readonly named: readonly string[];
   /** What holds the keys until the ticket is used. */
   readonly claim: Claim;
 }
@@ -34,9 +42,7 @@ export function readTicket(text: string, { keyPrefix, label }: TicketUser): Tick
   const [, lease, prefix = '', encodedKeys] = (typeof text === 'string' && FORMAT.exec(text)) || [];
   const leaseMs = Number(lease);
   if (encodedKeys === undefined || leaseMs > DURATIONS.leaseMs.max) {
-    throw new LockKeyError(
-      'That is no ticket. Pass the string that lock.handOver() resolved with.',
-    );
+    throw new LockKeyError(NO_TICKET);
   }
   // Otherwise the ticket would look expired, and a worker would go on under another lock.
   if (prefix !== encode(keyPrefix)) {
@@ -45,9 +51,16 @@ export function readTicket(text: string, { keyPrefix, label }: TicketUser): Tick
         `${quote(keyPrefix)}. Apps exclude each other only with the same keyPrefix.`,
     );
   }
-  const keys = encodedKeys.split('.').map(decode);
+  const listed = encodedKeys.split('.').map(decode);
+  const named = orderKeys(
+    listed.filter((key, i) => key !== listed[i - 1] && key !== listed[i + 1]),
+  );
+  const keys = [...new Set(listed)].sort();
+  // No idType has more folded keys than this one.
+  const allowed = new Set(named.flatMap((key) => [key, ...foldedKeys(key, 'integer')]));
+  if (!keys.every((key) => allowed.has(key))) throw new LockKeyError(NO_TICKET);
   const claim = { owner: ownerOf(text), mode: EXCLUSIVE, leaseMs, label: `${label} (ticket)` };
-  return { text, keys: orderKeys(keys), claim };
+  return { text, keys, named, claim };
 }
 
 /**

@@ -1,15 +1,19 @@
 import { AsyncResource } from 'node:async_hooks';
-import type { LockLostError } from '../errors.js';
+import { LockConfigError, LockError, type LockLostError } from '../errors.js';
 import { channels } from '../events.js';
 import { heldTooLong, type Lease, lostBy } from '../lease/lease.js';
 import type { CallSettings } from '../options/call-settings.js';
+import { foldedKeys } from '../options/folded-keys.js';
+import { quote } from '../options/keys.js';
+import { EXCLUSIVE } from '../options/lock-mode.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { CallbackTask, type Task } from '../runtime/scheduler.js';
+import { unsupported } from '../runtime/store-calls.js';
 import { unavailable } from '../waiting/wait-errors.js';
 import type { WaitRequest } from '../waiting/wait-list.js';
 import { Hold } from './hold.js';
-import { checkCall, explainTimeout, findParent } from './reentry.js';
-import { Scope } from './scope.js';
+import { explainTimeout, joinable } from './reentry.js';
+import { NO_SCOPE, Scope } from './scope.js';
 
 /** A hand-over that has taken the call's keys from it. */
 export interface CallHandOver {
@@ -22,9 +26,14 @@ export interface CallHandOver {
 export class Call implements WaitRequest {
   readonly startedAt = performance.now();
   readonly deadline: number;
+  /** In locking order. Those on folded keys are among them. */
   readonly holds: readonly Hold[];
   /** The scope that the call was made in. */
   readonly enclosing: Scope | undefined;
+  /** The reach of the scopes whose locks the call may join, if they are waiting for it. */
+  readonly joinLimit: number = NO_SCOPE;
+  /** An enclosing call holds one of the keys, and only the async stack can tell if it waits. */
+  readonly mayJoinLater: boolean;
   /** The scope of the call's own work. A handle from `acquire` has none. */
   scope: Scope | undefined;
   /** Losing one key is losing them all. */
@@ -33,29 +42,50 @@ export class Call implements WaitRequest {
   hasOverrun = false;
   handOver: CallHandOver | undefined;
 
-  private readonly reentryGroup: object;
+  private readonly permittedReach: number;
   /** The caller's async context, for what the engine runs on the caller's behalf. */
   private readonly context = new AsyncResource('DistributedLock');
   /** Made on demand: most work never looks at its signal, and one is not cheap. */
   private controller: AbortController | undefined;
   private holdLimit: Task | undefined;
 
-  /** `keys` are distinct and in locking order. Parents are found, and keep their leases, at once. */
+  /** `keys` are distinct and in locking order. A ticket brings its own `folded` keys. */
   constructor(
     readonly runtime: Runtime,
     keys: readonly string[],
     readonly settings: CallSettings,
     readonly kind: 'scoped' | 'handle',
+    folded?: readonly string[],
   ) {
     const context = runtime.scopes.getStore();
     this.deadline = this.startedAt + settings.waitMs;
     this.enclosing = context?.scope.nearestOpen;
-    this.reentryGroup = context?.mayReenter ? context.scope.reentryGroup : {};
+    this.permittedReach = context?.reach ?? NO_SCOPE;
+    if (context && this.isReentrant) {
+      if (!runtime.options.strict) this.joinLimit = 0;
+      else if (context.isInReenter)
+        this.joinLimit = Math.min(context.reach, context.scope.ownReach);
+    }
     if (this.enclosing) runtime.expiries.runDue(this.startedAt);
-    const parents = keys.map((key) => findParent(this, key, context));
-    checkCall(this, keys, parents);
-    this.loss = parents.find((parent) => parent?.call.loss)?.call.loss;
-    this.holds = keys.map((key, i) => new Hold(this, key, parents[i]));
+    this.holds = this.newHolds(keys, folded);
+
+    const holders = this.holds.map(({ key }) => joinable(this, key));
+    const own = this.holds[holders.indexOf(undefined)];
+    if (own) this.checkCanTake(own);
+    for (const [i, holder] of holders.entries()) {
+      if (holder && holder.call.scope!.id >= this.permittedReach) this.holds[i]!.join(holder);
+    }
+    this.mayJoinLater = holders.some((holder, i) => holder && this.holds[i]!.isRoot);
+    if (!this.mayJoinLater) for (const hold of this.holds) hold.publishWait();
+  }
+
+  /** The hold on the first key that the caller named. */
+  get first(): Hold {
+    return this.holds.find((hold) => hold.typed === hold)!;
+  }
+
+  get isReentrant(): boolean {
+    return this.kind === 'scoped' && this.settings.reentrant;
   }
 
   get isUnderLock(): boolean {
@@ -79,11 +109,14 @@ export class Call implements WaitRequest {
     const { loss } = this;
     if (loss) {
       // Nothing has run, so only the loss of an enclosing call's lock is reported as one.
-      const isOwn = holds.some((hold) => hold.isRoot && hold.key === loss.key);
+      const isOwn = holds.some((hold) => hold.isRoot && hold.typed.key === loss.key);
       throw isOwn ? unavailable(loss.key!, loss) : loss;
     }
+    const own = this.mayJoinLater && holds.find((hold) => hold.isRoot);
+    if (own) this.checkCanTake(own);
     if (this.kind === 'scoped') {
-      this.scope = new Scope(holds, this.enclosing?.nearestOpen, this.reentryGroup);
+      const enclosing = this.enclosing?.nearestOpen;
+      this.scope = new Scope(holds, enclosing, this.permittedReach, framePrefix(runtime));
     }
     for (const hold of holds) hold.begin(now);
     // A root hold's lease keeps this limit itself, also for nested calls that outlive this one.
@@ -95,7 +128,7 @@ export class Call implements WaitRequest {
 
   /** Gives back the keys that it did get, and returns the error to throw. */
   fail(error: unknown): unknown {
-    const explained = explainTimeout(this, error);
+    const explained = this.asTyped(explainTimeout(this, error));
     for (const hold of this.holds) hold.fail(explained);
     return explained;
   }
@@ -110,6 +143,28 @@ export class Call implements WaitRequest {
     return Promise.all(this.holds.map(async (hold) => hold.end(now)));
   }
 
+  /** Lets go of one key and its folded keys, except those that the call's other keys still need. */
+  async release(hold: Hold): Promise<boolean> {
+    const now = this.catchUp();
+    hold.isReleased = true;
+    const isNeeded = (each: Hold): boolean =>
+      each.isNamed || this.holds.some((other) => other.isNamed && other.folded?.includes(each));
+    const unneeded = [...(hold.folded ?? []), hold].filter((each) => !isNeeded(each));
+    if (unneeded.length === 0) return !this.loss;
+    return (await Promise.all(unneeded.map(async (each) => each.end(now)))).every(Boolean);
+  }
+
+  /** An error about a folded key, told of the key that the caller named. Others stay as they are. */
+  asTyped<E>(error: E): E {
+    if (!(error instanceof LockError)) return error;
+    const hold = this.holds.find(({ key, typed }) => key === error.key && typed.key !== key);
+    if (!hold) return error;
+    const { key } = hold.typed;
+    const message = error.message.replaceAll(quote(hold.key), () => quote(key));
+    const details = { key, cause: error.cause, result: Reflect.get(error, 'result') };
+    return Reflect.construct(error.constructor, [message, details]);
+  }
+
   /** Brings `loss` up to date with the clock: after a blocked event loop, timers are too late. */
   catchUp(): number {
     const now = performance.now();
@@ -118,8 +173,9 @@ export class Call implements WaitRequest {
   }
 
   /** Marks this call and every call that re-entered it as lost, and only then tells them. */
-  lose(error: LockLostError): void {
+  lose(cause: LockLostError): void {
     if (this.loss) return;
+    const error = this.asTyped(cause);
     this.loss = error;
     const lost: Call[] = [this];
     const running: Hold[] = [];
@@ -153,14 +209,57 @@ export class Call implements WaitRequest {
     this.context.runInAsyncScope(() => this.runtime.detached(fn));
   }
 
+  private newHolds(keys: readonly string[], only: readonly string[] | undefined): Hold[] {
+    const holds = keys.map((key) => new Hold(this, key));
+    let byKey: Map<string, Hold> | undefined;
+    for (const typed of holds) {
+      const folded = only
+        ? foldedKeys(typed.key, 'integer').filter((key) => only.includes(key))
+        : foldedKeys(typed.key, this.settings.idType);
+      if (folded.length === 0) continue;
+      const all = (byKey ??= new Map(holds.map((hold) => [hold.key, hold])));
+      typed.folded = folded.map((key) => {
+        if (!all.has(key)) all.set(key, Object.assign(new Hold(this, key), { typed }));
+        return all.get(key)!;
+      });
+    }
+    return byKey ? [...byKey.keys()].sort().map((key) => byKey.get(key)!) : holds;
+  }
+
+  /** Refuses a call for which it can't be safe to take this key from the store. */
+  private checkCanTake({ typed: { key } }: Hold): void {
+    const { runtime, settings } = this;
+    if (settings.mode !== EXCLUSIVE && !runtime.store.supportsSharing) {
+      throw unsupported('read locks and semaphores', 'supportsSharing');
+    }
+    if (this.kind === 'handle' || settings.allowInTransaction) return;
+    const isInTransaction: unknown = runtime.options.inTransaction?.();
+    if (!isInTransaction) return;
+    if (isInTransaction instanceof Promise) {
+      throw new LockConfigError('inTransaction must return a boolean, not a promise.');
+    }
+    throw new LockConfigError(
+      `${quote(settings.label)} would take lock ${quote(key)} inside a transaction, and release it ` +
+        `before the commit. Take the lock first: put it above @Transactional(), or on the caller that ` +
+        `opens the transaction. If it guards nothing that the transaction writes, set ` +
+        `allowInTransaction: true.`,
+      { key },
+    );
+  }
+
   /** Only this call is over its `maxHoldMs`. The enclosing call keeps its lock. */
   private overrun(): void {
     this.hasOverrun = true;
     if (!this.loss) {
-      const error = lostBy(this.holds[0]!.key, this.settings, heldTooLong(this.settings));
+      const error = lostBy(this.first.key, this.settings, heldTooLong(this.settings));
       this.lose(error);
       this.inContext(() => this.runtime.logger.warn(error.message));
     }
     for (const { root } of this.holds) root.loseIfOnlyOverrunRemains();
   }
+}
+
+/** Differs between engines, and between copies of the library. It shows in stack traces. */
+function framePrefix({ owners }: Runtime): string {
+  return `lockHolder_${owners.appId.slice(0, 8)}_`;
 }

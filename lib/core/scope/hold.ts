@@ -5,6 +5,7 @@ import { heldTooLong, type Lease, type LeaseHolder } from '../lease/lease.js';
 import type { Waiter } from '../waiting/wait-list.js';
 import type { Call } from './call.js';
 import { NestedHolds, type NestedRequest } from './nested-holds.js';
+import { holderOf, waitBehindHolder } from './reentry.js';
 
 let holdCount = 0;
 
@@ -21,9 +22,16 @@ export class Hold implements LeaseHolder {
   /** When a parent ends first, its own parent takes over. So this is a running hold, or the root. */
   parent: Hold | undefined;
   nested: NestedHolds | undefined;
-  readonly root: Hold;
+  root: Hold = this;
   /** A nested hold's place among its siblings. */
   waiter: Waiter<NestedRequest> | undefined;
+
+  /** The hold that the caller knows this one by. It is another if this one is on a folded key. */
+  typed: Hold = this;
+  /** The call's holds on this key's folded keys. */
+  folded: readonly Hold[] | undefined;
+  /** The caller has released it. It stays held while it is the folded key of another hold. */
+  isReleased = false;
 
   private readonly id = ++holdCount;
   private outcome: boolean | Promise<boolean> | undefined;
@@ -32,11 +40,11 @@ export class Hold implements LeaseHolder {
   constructor(
     readonly call: Call,
     readonly key: string,
-    parent: Hold | undefined,
-  ) {
-    this.root = parent?.root ?? this;
-    if (parent) parent.nestedHolds().add(this);
-    if (channels.wait.hasSubscribers) this.publish(channels.wait, {});
+  ) {}
+
+  /** The caller asked for this key, and has not released it. */
+  get isNamed(): boolean {
+    return this.typed === this && !this.isReleased;
   }
 
   get isRoot(): boolean {
@@ -47,11 +55,22 @@ export class Hold implements LeaseHolder {
     return (this.nested ??= new NestedHolds(this));
   }
 
+  /** Makes this a nested hold. From now on it keeps the parent's lease alive. */
+  join(parent: Hold): void {
+    this.root = parent.root;
+    parent.nestedHolds().add(this);
+    this.call.loss ??= parent.call.loss;
+  }
+
+  publishWait(): void {
+    if (channels.wait.hasSubscribers) this.publish(channels.wait, {});
+  }
+
   /** Waits for the key: behind the parent's other nested calls, or else in the key's queue. */
   wait(): Promise<Lease> {
-    return (
-      this.parent?.nestedHolds().wait(this) ?? this.call.runtime.queues.wait(this.key, this.call)
-    );
+    const { call, key, parent } = this;
+    if (parent) return parent.nestedHolds().wait(this);
+    return holderOf(call, key) ? waitBehindHolder(this) : call.runtime.queues.wait(key, call);
   }
 
   /** Ends a nested hold's wait for its siblings, if it is waiting for them. */
@@ -95,10 +114,9 @@ export class Hold implements LeaseHolder {
     // An event's subscriber may come back here before the outcome is set.
     if (this.state === 'ended') return this.outcome ?? !call.loss;
     const wasLost = call.loss !== undefined;
-    this.nested?.warnOfOutliving();
     return (this.outcome = this.leave((loss) => {
       if (loss && !wasLost) {
-        call.inContext(() => this.publishHeld(channels.loss, now, loss));
+        call.inContext(() => this.publishHeld(channels.loss, now, call.asTyped(loss)));
         call.lose(loss);
       }
       this.publishHeld(channels.release, now);
@@ -150,6 +168,7 @@ export class Hold implements LeaseHolder {
   }
 
   private publish(channel: Channel, details: Partial<LockEvent>): void {
+    if (this.typed !== this) return;
     const { template, label, mode } = this.call.settings;
     const { id, key } = this;
     const event: LockEvent = {

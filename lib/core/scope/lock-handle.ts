@@ -5,7 +5,8 @@ import { quote } from '../options/keys.js';
 import { badSetting, readInteger } from '../options/values.js';
 import { HandOver } from '../recipes/hand-over.js';
 import { unavailable } from '../waiting/wait-errors.js';
-import { fenceHolds } from './fence-holds.js';
+import type { Call } from './call.js';
+import { fenceHolds } from './current.js';
 import type { Hold } from './hold.js';
 
 /** The caller's view of a hold. The engine stays out of reach, and out of logs and JSON. */
@@ -20,6 +21,11 @@ export class LockHandle implements Lock {
     this.#hold = hold;
   }
 
+  /** For the decorators. A test's stub of the service may give them anything for a lock. */
+  static callOf(lock: unknown): Call | undefined {
+    return lock instanceof LockHandle ? lock.#hold.call : undefined;
+  }
+
   get signal(): AbortSignal {
     return this.#hold.call.signal;
   }
@@ -27,8 +33,8 @@ export class LockHandle implements Lock {
   get isHeld(): boolean {
     const hold = this.#hold;
     const now = hold.call.catchUp();
-    if (hold.state !== 'held') return false;
-    hold.lease!.verify(now);
+    if (hold.state !== 'held' || hold.isReleased) return false;
+    for (const { lease } of this.#holds) lease!.verify(now);
     return !hold.call.loss;
   }
 
@@ -40,19 +46,22 @@ export class LockHandle implements Lock {
     const duration = readInteger('extend(ms)', ms, DURATIONS.leaseMs);
     if (duration === undefined) throw badSetting('extend(ms)', 'given', ms);
     this.assertHeld();
-    const failure = await this.#hold.lease!.extend(duration);
+    const failures = await Promise.all(
+      this.#holds.map(async ({ lease }) => lease!.extend(duration)),
+    );
     this.assertHeld();
+    const failure = failures.find(Boolean);
     if (failure) throw unavailable(this.key, failure);
   }
 
   async release(): Promise<boolean> {
     const { call } = this.#hold;
-    return call.handOver?.finish() ?? this.#hold.end(call.catchUp());
+    return call.handOver?.finish() ?? call.release(this.#hold);
   }
 
   async fence(tx: FenceTransaction): Promise<void> {
-    const { call, state } = this.#hold;
-    if (state !== 'held') throw this.#notHeld();
+    const { call, state, isReleased } = this.#hold;
+    if (state !== 'held' || isReleased) throw this.#notHeld();
     await fenceHolds(call.runtime, tx, call.holds);
   }
 
@@ -64,6 +73,10 @@ export class LockHandle implements Lock {
 
   async [Symbol.asyncDispose](): Promise<void> {
     await this.release();
+  }
+
+  get #holds(): Hold[] {
+    return [this.#hold, ...(this.#hold.folded ?? [])];
   }
 
   #notHeld(): LockNotHeldError {

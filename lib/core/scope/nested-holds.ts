@@ -85,23 +85,6 @@ export class NestedHolds implements WaitListEvents<NestedRequest> {
     return this.holds.values().next().value?.call;
   }
 
-  /** Called when the parent ends. Under `strict`, each nested call had the holder's permission. */
-  warnOfOutliving(): void {
-    const { key, call } = this.parent;
-    if (call.runtime.options.strict) return;
-    for (const hold of this.holds) {
-      const { label } = hold.call.settings;
-      const topic = `outlives ${label}`;
-      if (call.runtime.hasWarned(topic)) continue;
-      call.runtime.warnOnce(
-        topic,
-        `${quote(label)} re-entered lock ${quote(key)} and outlives ${quote(call.settings.label)}, ` +
-          `so the two may have run at once. Await the call, start it with locks.detached(), or set ` +
-          `strict: true.`,
-      );
-    }
-  }
-
   private get lease(): Lease {
     return this.parent.root.lease!;
   }

@@ -1,9 +1,22 @@
+import { awaitAs, frameNames } from './async-stack.js';
 import type { Hold } from './hold.js';
 
-/** What `AsyncLocalStorage` carries: a scope, and whether `reenter` lets calls join its locks. */
+// Ids rise from the outside in. So one id, a "reach", stands for a scope and all those within it.
+
+/** The reach that covers no scope. */
+export const NO_SCOPE = Infinity;
+
+/** A look at the async stack passes this many scopes before it goes by what an earlier look saw. */
+const MAX_FRESH_SCOPES = 16;
+
+let scopeCount = 0;
+
+/** What `AsyncLocalStorage` carries: a scope, and what `reenter` has permitted there. */
 export interface ScopeContext {
   readonly scope: Scope;
-  readonly mayReenter: boolean;
+  /** Calls may join these scopes' locks, awaited or not. */
+  readonly reach: number;
+  readonly isInReenter: boolean;
 }
 
 /**
@@ -12,9 +25,18 @@ export interface ScopeContext {
  */
 export class Scope implements ScopeContext {
   readonly scope: Scope = this;
-  readonly mayReenter = false;
+  readonly reach = NO_SCOPE;
+  readonly isInReenter = false;
+  readonly id = ++scopeCount;
+  readonly outermostId: number;
+  /** This scope, and those around it that gave its call permission. All wait for what it waits for. */
+  readonly ownReach: number;
   isOpen = true;
+  /** The work is a subscription to an Observable. */
+  isSubscription = false;
 
+  /** What the last look from this scope saw. It keeps looks at a far holder from costing more. */
+  seenReach = NO_SCOPE;
   /** This call's holds by key, and those that earlier look-ups found further out. */
   private known: Map<string, Hold> | undefined;
   /** For each key, how many open scopes under the same outermost one hold it. Set on first nesting. */
@@ -23,9 +45,12 @@ export class Scope implements ScopeContext {
   constructor(
     public holds: readonly Hold[],
     private parent: Scope | undefined,
-    /** A call made inside `reenter` is in the group of the scope that gave the permission. */
-    readonly reentryGroup: object,
+    permittedReach: number,
+    /** Starts the names of one engine's functions on the async stack. */
+    private readonly framePrefix: string,
   ) {
+    this.outermostId = parent?.outermostId ?? this.id;
+    this.ownReach = Math.min(permittedReach, this.id);
     if (!parent) return;
     parent.keyCounts ??= new Map(parent.holds.map(({ key }) => [key, 1]));
     this.keyCounts = parent.keyCounts;
@@ -40,6 +65,48 @@ export class Scope implements ScopeContext {
   get enclosing(): Scope | undefined {
     while (this.parent && !this.parent.isOpen) this.parent = this.parent.parent;
     return this.parent;
+  }
+
+  /** Runs the holder's work, in a function by which the async stack shows what it waits for. */
+  awaitWork<T>(work: () => T | PromiseLike<T>): Promise<T> {
+    return awaitAs(this.frameName, work);
+  }
+
+  /**
+   * The reach of the scopes, from this one outwards and without a gap, that are waiting for the
+   * running function. That must have awaited something, or its callers would count as waiting too.
+   * The search ends at the scope with id `wanted`.
+   */
+  reachOfWaiting(wanted: number): number {
+    let reach = NO_SCOPE;
+    let passed = 0;
+    const first = this.nearestOpen;
+    let next = first;
+    for (const name of frameNames()) {
+      if (!next) break;
+      if (name !== next.frameName) continue;
+      reach = Math.min(next.ownReach, ++passed > MAX_FRESH_SCOPES ? next.seenReach : NO_SCOPE);
+      if (reach <= wanted) break;
+      while (next && next.id >= reach) next = next.enclosing;
+    }
+    if (first) first.seenReach = reach;
+    return reach;
+  }
+
+  /** Whether the stack shows that the running code is another holder's. Often it shows no holder. */
+  isBorrowed(): boolean {
+    let isOthers = false;
+    for (const name of frameNames()) {
+      // A function that was bound to its context is rightly there, whoever calls it.
+      if (name === 'runInAsyncScope') break;
+      if (!name.startsWith(this.framePrefix)) continue;
+      if (name === this.frameName) return false;
+      for (let scope = this.enclosing; scope; scope = scope.enclosing) {
+        if (name === scope.frameName) return false;
+      }
+      isOthers = true;
+    }
+    return isOthers;
   }
 
   close(): void {
@@ -72,7 +139,7 @@ export class Scope implements ScopeContext {
   /** A key other than `key` that this scope runs under. */
   otherKey(key: string): string | undefined {
     if (this.keyCounts?.size === 1) return undefined;
-    for (const hold of this.running()) if (hold.key !== key) return hold.key;
+    for (const hold of this.running()) if (hold.isNamed && hold.key !== key) return hold.key;
     return undefined;
   }
 
@@ -80,6 +147,10 @@ export class Scope implements ScopeContext {
     let scope = this.nearestOpen;
     while (scope && scope !== other) scope = scope.enclosing;
     return scope !== undefined;
+  }
+
+  private get frameName(): string {
+    return this.framePrefix + this.id;
   }
 
   private lookUp(key: string): Hold | undefined {

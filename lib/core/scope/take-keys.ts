@@ -1,5 +1,6 @@
 import type { Lease } from '../lease/lease.js';
 import type { Call } from './call.js';
+import { joinWaitingHolders } from './reentry.js';
 
 /** With more keys than this, asking for one after another would take too many round trips. */
 const FEW_KEYS = 8;
@@ -7,6 +8,16 @@ const MAX_KEYS_AT_ONCE = 128;
 
 /** Waits for a call's keys in their order, and gives the last one's lease. */
 export function takeKeys(call: Call): Promise<Lease> {
+  return call.mayJoinLater ? joinAndTake(call) : takeInOrder(call);
+}
+
+async function joinAndTake(call: Call): Promise<Lease> {
+  await joinWaitingHolders(call);
+  for (const hold of call.holds) hold.publishWait();
+  return takeInOrder(call);
+}
+
+function takeInOrder(call: Call): Promise<Lease> {
   return call.holds.length === 1 ? call.holds[0]!.wait() : takeSeveral(call);
 }
 

@@ -5,7 +5,6 @@ import { createLockEngine, type LockEngine } from '../../setup/lock-engine.js';
 import type { DistributedLockOptions } from '../../setup/module-options.js';
 import type { LockService } from '../lock.service.js';
 import { connectionsInjectedInto } from './inject-locks.decorator.js';
-import { compareImports } from './repeated-import.js';
 import { type ConnectionName, connectionsIn, getLockServiceToken, LOCK_ENGINE } from './tokens.js';
 
 /** One of the app's modules, as Nest keeps it. */
@@ -45,19 +44,17 @@ export class LockConnections {
 
   /** The engine for one import of the module. It opens nothing yet. */
   add(name: ConnectionName, options: DistributedLockOptions): LockEngine {
+    if (this.engines.some(({ settings }) => settings.name === name)) {
+      throw new LockConfigError(
+        name === undefined
+          ? 'DistributedLockModule is imported twice without a name, so one key could have two ' +
+              'holders. Import it once, in the root module, since it is global. For a second store, ' +
+              'give its import a name.'
+          : `Two lock connections are named '${name}'. ${this.listNames()}`,
+      );
+    }
     const engine = createLockEngine(withName(options, name), this.logger);
-    const first = this.engines.find(({ settings }) => settings.name === name);
-    if (first && name !== undefined) {
-      throw new LockConfigError(`Two lock connections are named '${name}'. ${this.listNames()}`);
-    }
-    const differing = first ? compareImports(first, engine) : [];
-    if (first && differing.length === 0) {
-      // With one engine for both, a call can join a lock that was taken through the other import.
-      void engine.locker.close();
-      return first;
-    }
     this.engines.push(engine);
-    if (first) this.warnOfSecondEngine(differing);
     return engine;
   }
 
@@ -69,14 +66,6 @@ export class LockConnections {
     service = module.getProviderByKey<LockService>(getLockServiceToken(name)).instance;
     this.services.set(name, service);
     return service;
-  }
-
-  private warnOfSecondEngine(differing: string[]): void {
-    this.logger.warn(
-      `DistributedLockModule is imported twice, and the imports differ in ${differing.join(', ')}. ` +
-        `They exclude each other, but neither sees the other's locks in re-entry, current() or ` +
-        'fence(). Import it once: it is global.',
-    );
   }
 
   /** Only these count: another module may provide the same token as an alias of any connection. */

@@ -6,10 +6,11 @@ import { compileSources, type KeyFormat, type Keys } from '../keys/key-sources.j
 import type { LockService } from '../lock.service.js';
 import { handlerCalls } from '../transport/handler-call.js';
 import { injectLocks } from './attach-locks.js';
-import { lockWhileSubscribed } from './locked-observable.js';
+import { bodyRunner, type RunBody } from './method-body.js';
 import { locksBelow, type MethodLock, recordLock } from './method-lock.js';
+import { lockedObservable } from './nested-observables.js';
 import { takeInStack } from './stacked-locks.js';
-import { cancelledBy, withKeys } from './with-keys.js';
+import { cancelledBy, withKeys, type Work } from './with-keys.js';
 import { type DecoratorOf, type Method, readOptions, wrapMethod } from './wrap-method.js';
 
 /** Taking a lock takes time, so a synchronous method cannot be locked and fails to compile. */
@@ -27,7 +28,7 @@ export function lockMethod(
   given: LockDecoratorOptions | undefined,
 ): LockDecorator {
   return wrapMethod((decorated) => {
-    const { prototype, method, signature, returnType } = decorated;
+    const { prototype, signature, returnType } = decorated;
     const { label } = signature;
     const { connection, options } = readOptions(label, given, resolveCallSettings);
     const readers = compileSources(sources, format, signature);
@@ -37,10 +38,12 @@ export function lockMethod(
       options: Object.freeze({ label, template: readers.template, ...options }),
       below: locksBelow(decorated),
     };
-    const runLocked = lockedRunner(lock, label, injectLocks(prototype, connection, label));
+    const locksOf = injectLocks(prototype, connection, label);
+    const runLocked = lockedRunner(lock, label, locksOf);
+    const runBody = bodyRunner(decorated);
     const wrapper = isObservable(returnType?.prototype)
-      ? observableMethod(method, runLocked)
-      : promiseMethod(method, runLocked, label);
+      ? observableMethod(runBody, runLocked)
+      : promiseMethod(runBody, runLocked);
     recordLock(lock, decorated, wrapper);
     return wrapper;
   });
@@ -50,7 +53,7 @@ export function lockMethod(
 type RunLocked = (
   instance: unknown,
   args: unknown[],
-  work: () => unknown,
+  work: Work,
   cancel?: AbortSignal,
 ) => Promise<unknown>;
 
@@ -92,28 +95,17 @@ function lockedRunner(
   };
 }
 
-function promiseMethod(method: Method, runLocked: RunLocked, label: string): Method {
-  const checkResult = refusingObservables(
-    `${label} returned an Observable, which would run after the lock's release. Declare the ` +
-      'method without async, as returning Observable<T>, and import Observable as a value.',
-  );
+function promiseMethod(runBody: RunBody, runLocked: RunLocked): Method {
   return function (...args) {
-    return runLocked(this, args, () => method.apply(this, args)).then(checkResult);
+    return runLocked(this, args, (lock) => runBody(this, args, lock));
   };
 }
 
-function observableMethod(method: Method, runLocked: RunLocked): Method {
+function observableMethod(runBody: RunBody, runLocked: RunLocked): Method {
   return function (...args) {
-    return lockWhileSubscribed(
+    return lockedObservable(
       (work, cancelled) => runLocked(this, args, work, cancelled),
-      () => method.apply(this, args),
+      (lock) => runBody(this, args, lock),
     );
-  };
-}
-
-export function refusingObservables(message: string): (result: unknown) => unknown {
-  return (result) => {
-    if (isObservable(result)) throw new LockConfigError(message);
-    return result;
   };
 }

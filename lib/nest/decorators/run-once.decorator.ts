@@ -3,8 +3,7 @@ import type { RunOnceOptions } from '../../core/options/call-options.js';
 import { runOnceSettings } from '../../core/options/call-settings.js';
 import { injectLocks } from './attach-locks.js';
 import { compileSources } from '../keys/key-sources.js';
-import { refusingObservables } from './locked-method.js';
-import { checkNotMocked } from './with-keys.js';
+import { bodyRunner } from './method-body.js';
 import { WHOLE_KEYS } from './with-lock.decorator.js';
 import { type DecoratorOf, readOptions, wrapMethod } from './wrap-method.js';
 
@@ -16,7 +15,8 @@ export function RunOnce(
   key: string | ((...args: any[]) => string),
   options: RunOnceOptions & { connection?: string },
 ): DecoratorOf<PromiseLike<unknown>> {
-  return wrapMethod(({ prototype, method, signature }) => {
+  return wrapMethod((decorated) => {
+    const { prototype, signature } = decorated;
     const { label } = signature;
     const { connection, options: given } = readOptions(label, options, runOnceSettings);
     const locksOf = injectLocks(prototype, connection, label);
@@ -24,16 +24,13 @@ export function RunOnce(
     const oneKey = `@RunOnce on ${label} takes one key: a string, or a function that returns one.`;
     if (fromArguments === undefined || Array.isArray(key)) throw new LockConfigError(oneKey);
     const runOptions = { label, template, ...given };
-    const checkResult = refusingObservables(
-      `${label} returned an Observable, which no scheduler subscribes to. Return a promise.`,
-    );
+    const runBody = bodyRunner(decorated);
 
     return async function (...args) {
       const locks = locksOf(this);
       const key = fromArguments(args, locks, this);
       if (typeof key !== 'string') throw new LockConfigError(oneKey);
-      const run = locks.runOnce?.(key, () => method.apply(this, args), runOptions);
-      return checkResult(await checkNotMocked(run, label));
+      return locks.runOnce(key, (lock) => runBody(this, args, lock), runOptions);
     };
   });
 }

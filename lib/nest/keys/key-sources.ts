@@ -1,8 +1,13 @@
 import { inspect } from 'node:util';
+import { Logger } from '@nestjs/common';
 import { LockConfigError, LockKeyError } from '../../core/errors.js';
+import { quote } from '../../core/options/keys.js';
 import type { LockService } from '../lock.service.js';
 import { RequestSource } from './from-request.js';
 import type { Signature } from './signature.js';
+
+const LOG_EVERY_MS = 60_000;
+const logger = new Logger('DistributedLock');
 
 type Computed<Value> = Value | null | undefined | readonly (Value | null | undefined)[];
 
@@ -77,13 +82,25 @@ function toKeys(result: unknown, format: KeyFormat, locks: LockService): Keys {
   return Array.from(result, (value) => format.toKey(value, locks));
 }
 
-/** A `TypeError` is how `dto.user.id` in a function says that the id is missing. */
+/**
+ * A `TypeError` is how `dto.user.id` in a function says that the id is missing, so the client gets
+ * a 400. It is also how a bug in that function shows, so it is logged. Clients can cause it, hence
+ * the pause between two lines.
+ */
 function explained<Input>(label: string, source: string, read: Reader<Input>): Reader<Input> {
+  let quietUntil = 0;
   return (input, locks, instance) => {
     try {
       return read(input, locks, instance);
     } catch (cause) {
       if (!(cause instanceof LockKeyError || cause instanceof TypeError)) throw cause;
+      if (cause instanceof TypeError && performance.now() >= quietUntil) {
+        quietUntil = performance.now() + LOG_EVERY_MS;
+        logger.error(
+          `${label} got no lock key: ${source} threw ${quote(cause.message)}.`,
+          cause.stack,
+        );
+      }
       throw new LockKeyError(`${label} got no lock key from ${source}: ${cause.message}`, {
         cause,
       });

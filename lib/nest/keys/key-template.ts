@@ -1,5 +1,6 @@
 import { LockConfigError } from '../../core/errors.js';
-import { checkKey, keyPart } from '../../core/options/keys.js';
+import { checkKey } from '../../core/options/keys.js';
+import { idPart, type IdType, type UserId } from '../../core/options/user-asset-key.js';
 import { readPath } from './parameter-names.js';
 import type { Signature } from './signature.js';
 
@@ -23,13 +24,16 @@ export function compileTemplate(
   }
 
   const [head = '', ...tails] = texts;
-  const slots = tails.map((tail, index) => ({
-    path: signature.resolve(pieces[2 * index + 1]!),
-    tail,
-  }));
+  const slots = tails.map((tail, index) => {
+    const path = signature.resolve(pieces[2 * index + 1]!);
+    const idType: IdType | undefined = signature.isNumeric(path) ? 'integer' : undefined;
+    return { path, idType, tail };
+  });
   return (args) => {
     let key = head;
-    for (const { path, tail } of slots) key += keyPart(readPath(args, path)) + tail;
+    for (const { path, idType, tail } of slots) {
+      key += idPart(readPath(args, path) as UserId, idType) + tail;
+    }
     return key;
   };
 }

@@ -21,8 +21,10 @@ export class Signature {
   /** A name is looked up in the first of these that has it. */
   private readonly ranks: Parameter[][];
   private readonly isHidden: boolean;
+  private readonly types: readonly (Function | undefined)[];
 
   constructor(prototype: object, method: string | symbol, source: string) {
+    this.types = Reflect.getOwnMetadata('design:paramtypes', prototype, method) ?? [];
     this.label = `${prototype.constructor.name}.${String(method)}`;
     const declared = parseParameters(source);
     // A wrapper that names no parameters, as `@Transactional()`'s, takes those of the method.
@@ -57,6 +59,15 @@ export class Signature {
       );
     }
     return [...match.path, ...properties.map((key) => ({ key }))];
+  }
+
+  /** Whether the value there is declared as a `number` or `bigint`. Nothing makes it one at run time. */
+  isNumeric([parameter, ...properties]: readonly Step[]): boolean {
+    let type = this.types[parameter!.key as number];
+    for (const { key } of properties) {
+      type = type?.prototype && Reflect.getMetadata('design:type', type.prototype, String(key));
+    }
+    return type === Number || type === BigInt;
   }
 
   private unknown(name: string): LockConfigError {

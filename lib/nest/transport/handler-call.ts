@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { ExecutionContext } from '@nestjs/common';
 import type { LockOptions } from '../../core/options/call-options.js';
 import type { MethodLock } from '../decorators/method-lock.js';
-import { cancelledBy, withKeys } from '../decorators/with-keys.js';
+import { cancelledBy, withKeys, type Work } from '../decorators/with-keys.js';
 import type { Keys } from '../keys/key-sources.js';
 import type { LockService } from '../lock.service.js';
 
@@ -30,16 +30,11 @@ export class HandlerCall {
   }
 
   /** Holds keys that guard the handler itself: the only wait that ends when the client leaves. */
-  async guard(
-    locks: LockService,
-    keys: Keys,
-    work: () => unknown,
-    options: LockOptions,
-  ): Promise<unknown> {
+  async guard(locks: LockService, keys: Keys, work: Work, options: LockOptions): Promise<unknown> {
     let started = false;
-    const start = (): unknown => {
+    const start: Work = (lock) => {
       started = true;
-      return work();
+      return work(lock);
     };
     try {
       return await withKeys(locks, keys, start, cancelledBy(this.disconnect, options));

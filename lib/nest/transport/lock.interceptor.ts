@@ -4,8 +4,9 @@ import { ApplicationConfig } from '@nestjs/core';
 import { catchError, defer, type Observable } from 'rxjs';
 import { LockError } from '../../core/errors.js';
 import { LockConnections } from '../connections/lock-connections.js';
-import { finishLockedWorkIf, lockWhileSubscribed } from '../decorators/locked-observable.js';
+import { finishLockedWorkIf } from '../decorators/locked-observable.js';
 import { type MethodLock, methodLocks } from '../decorators/method-lock.js';
+import { lockedObservable } from '../decorators/nested-observables.js';
 import { takeInStack } from '../decorators/stacked-locks.js';
 import { cancelledBy } from '../decorators/with-keys.js';
 import { filtersOf } from './app-filters.js';
@@ -69,7 +70,7 @@ export class LockInterceptor implements NestInterceptor {
       if (lock.fromArguments !== undefined) continue;
       const produce = handle;
       handle = () =>
-        lockWhileSubscribed(
+        lockedObservable(
           (work, cancel) =>
             takeInStack(lock, locks, service, work, (inner) =>
               call.guard(service, keys, inner, cancelledBy(cancel, lock.options)),

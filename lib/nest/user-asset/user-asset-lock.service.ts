@@ -42,12 +42,16 @@ export class UserAssetLock {
   }
 
   async isLocked(userId: UserId, options?: { idType?: IdType }): Promise<boolean> {
-    return this.locks.isLocked(userKey(this.locks, userId, readIdType(options)));
+    const idType = readIdType(options);
+    const key = userKey(this.locks, userId, idType);
+    return idType ? this.locks.inspector.isLocked(key, idType) : this.locks.isLocked(key);
   }
 
   /** Frees the user's lock whoever holds it; `true` if it was held. */
   async forceUnlock(userId: UserId, options?: { idType?: IdType }): Promise<boolean> {
-    return this.locks.forceUnlock(userKey(this.locks, userId, readIdType(options)));
+    const idType = readIdType(options);
+    const key = userKey(this.locks, userId, idType);
+    return idType ? this.locks.inspector.forceUnlock(key, idType) : this.locks.forceUnlock(key);
   }
 
   /** As on `LockService`: renewed, re-entrant, and released when `fn` ends. */

@@ -19,7 +19,8 @@ function userIds(idType: IdType | undefined): KeyFormat {
   return {
     compile(reference, signature) {
       const path = signature.resolve(reference);
-      return (args, locks) => userKey(locks, readPath(args, path) as UserId, idType);
+      const type = idType ?? (signature.isNumeric(path) ? 'integer' : undefined);
+      return (args, locks) => userKey(locks, readPath(args, path) as UserId, type);
     },
     toKey: (userId, locks) => userKey(locks, userId as UserId, idType),
     template: USER_ASSET_TEMPLATE,

@@ -115,7 +115,7 @@ export function handOver({ instance, services, newKey }) {
     const [[locks], key] = [await services(1), newKey()];
     const refuse = async (lock) => [await lock.handOver().catch((e) => e.code), lock.isHeld];
     const withNested = async (lock) => {
-      const nested = occupy(locks, key);
+      const [nested] = await locks.reenter(() => [occupy(locks, key)]);
       return nested.leave(await refuse(lock));
     };
     expect([

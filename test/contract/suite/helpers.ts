@@ -35,6 +35,9 @@ export function occupy(locks, key, options?) {
   };
 }
 
+/** Joins the caller's lock with what `start` starts, and gives that in an array without awaiting it. */
+export const leftRunning = (locks, start): Promise<any[]> => locks.reenter(() => [start()]);
+
 export function blockEventLoop(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }

@@ -2,7 +2,7 @@ import { setImmediate as turn } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import { LockLostError, LockNotHeldError } from 'nestjs-distributed-lock';
 import { gate } from '../../support/wait.mjs';
-import { aborted, occupy, Room, times } from './helpers.js';
+import { aborted, leftRunning, occupy, queued, Room, times } from './helpers.js';
 
 const once = { waitMs: 0 };
 const busy = { code: 'LOCK_TIMEOUT' };
@@ -56,7 +56,7 @@ export function reentry({ instance, services, newKey }) {
   test('a nested call waits for its sibling within its own waitMs', async () => {
     const [[locks], key] = [await services(1), newKey()];
     await locks.withLock(key, async () => {
-      const sibling = occupy(locks, key);
+      const [sibling] = await leftRunning(locks, () => occupy(locks, key));
       await expect(locks.withLock(key, () => {}, { waitMs: 10 })).rejects.toMatchObject(busy);
       await sibling.leave();
     });
@@ -74,12 +74,25 @@ export function reentry({ instance, services, newKey }) {
     expect(await later).toBeGreaterThan(token);
   });
 
-  test('an un-awaited nested call keeps the lock past its parent, and nests again', async () => {
+  test('a call that its holder does not await takes the lock afresh, after the release', async () => {
+    const [[locks], key, room] = [await services(1), newKey(), new Room()];
+    let later: any;
+    const token = await locks.withLock(key, async (lock) => {
+      later = locks.withLock(key, (fresh) => room.visit().then(() => fresh.token));
+      await room.visit(1, () => queued(locks, key, 1));
+      return lock.token;
+    });
+    expect([(await later) > token, room.peak]).toEqual([true, 1]);
+  });
+
+  test('a nested call that is left running keeps the lock past its parent, and nests again', async () => {
     const [[locks, rival], key, proceed] = [await services(2), newKey(), gate()];
     let nested: any;
-    const token = await locks.withLock(key, (lock) => {
+    const token = await locks.withLock(key, async (lock) => {
       const again = () => locks.withLock(key, (inner) => inner.token, once);
-      nested = locks.withLock(key, () => proceed.promise.then(again));
+      [nested] = await leftRunning(locks, () =>
+        locks.withLock(key, () => proceed.promise.then(again)),
+      );
       return lock.token;
     });
     expect(await rival.tryAcquire(key)).toBeNull();
@@ -91,8 +104,9 @@ export function reentry({ instance, services, newKey }) {
   test("a sibling also waits for the first one's un-awaited call", async () => {
     const [[locks], key] = [await services(1), newKey()];
     await locks.withLock(key, async () => {
-      let grandchild;
-      await locks.withLock(key, () => void (grandchild = occupy(locks, key)));
+      const [grandchild] = await locks.withLock(key, () =>
+        leftRunning(locks, () => occupy(locks, key)),
+      );
       await expect(locks.withLock(key, () => {}, once)).rejects.toMatchObject(busy);
       await grandchild.leave();
     });
@@ -120,9 +134,9 @@ export function reentry({ instance, services, newKey }) {
     let ran = false;
     let outcomes;
     const outer = locks.withLock(key, async () => {
-      const running = locks.withLock(key, ({ signal }) => aborted(signal));
-      const waiting = locks.withLock(key, () => (ran = true));
-      const settled = Promise.allSettled([running, waiting]);
+      const running = () => locks.withLock(key, ({ signal }) => aborted(signal));
+      const waiting = () => locks.withLock(key, () => (ran = true));
+      const [settled] = await leftRunning(locks, () => Promise.allSettled([running(), waiting()]));
       await locks.forceUnlock(key);
       const later = await Promise.allSettled([locks.withLock(key, () => (ran = true))]);
       outcomes = [...(await settled), ...later].map((outcome: any) => outcome.reason?.code);

@@ -66,8 +66,8 @@ export function severalKeys({ services, newKey }) {
     const [a, b] = [`${key}:a`, `${key}:b`];
     const blocker = await rival.acquire(a);
     let nested: any;
-    const token = await locks.withLock(b, (lock) => {
-      nested = locks.withLocks([a, b], (held) => held[1].token);
+    const token = await locks.withLock(b, async (lock) => {
+      [nested] = await locks.reenter(() => [locks.withLocks([a, b], (held) => held[1].token)]);
       return lock.token;
     });
     expect(await rival.tryAcquire(b)).toBeNull();

@@ -83,7 +83,7 @@ function checkTokens({ complain }, holds) {
   }
 }
 
-/** A call re-enters exactly when an enclosing call holds the key and, under `strict`, permits it. */
+/** A call re-enters exactly when an enclosing call holds the key, awaits it and, under `strict`, permits it. */
 function checkReentry({ complain }, call, isStrict) {
   for (const key of call.keys) {
     // An enclosing call that ends in this very tick may count as running, or not.
@@ -93,6 +93,7 @@ function checkReentry({ complain }, call, isStrict) {
       let outer = call.parent;
       while (outer && !(outer.keys.includes(key) && isRunning(outer))) outer = outer.parent;
       if (!outer || call.settings.reentrant === false) return false;
+      if (outer.awaitedFrom !== call.awaitedFrom) return false;
       return !isStrict || outer.permissionsFrom === call.permissionsFrom;
     });
     if (!outcomes.includes(call.reentered.has(key))) {

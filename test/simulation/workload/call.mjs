@@ -26,8 +26,15 @@ export class Call {
   ticket = undefined;
   issued = undefined;
 
-  /** `parent` is the call whose work makes this one, and `isPermitted` says it used `reenter`. */
-  constructor(world, app, kind, keys, options, { parent, isPermitted = false } = {}) {
+  /** `parent` is the call whose work makes this one. It may await it, and may use `reenter`. */
+  constructor(
+    world,
+    app,
+    kind,
+    keys,
+    options,
+    { parent, isPermitted = false, isAwaited = true } = {},
+  ) {
     const { clock, history, callsByName, requests } = world;
     this.name = `call${history.calls.push(this)}`;
     this.app = app;
@@ -44,6 +51,8 @@ export class Call {
     this.startedAt = clock.now;
     // Under `strict`, only an unbroken chain of permissions reaches an enclosing lock.
     this.permissionsFrom = parent && isPermitted ? parent.permissionsFrom : this;
+    // And only an unbroken chain of calls that wait for each other, in any case.
+    this.awaitedFrom = parent && isAwaited ? parent.awaitedFrom : this;
     callsByName.set(this.name, this);
     for (const key of keys) history.callsByKey.add(key, this);
     world.trace?.(`${this.name} ${kind}`, app, keys, options, parent?.name ?? '', isPermitted);

@@ -102,17 +102,18 @@ export class Client {
     const nest = (depth) => async (parent, lock) => {
       if (depth === MAX_DEPTH || (depth > 0 && random.chance(0.5)))
         return this.work.plain(parent, lock);
+      const isAwaited = random.chance(0.7);
       const child = async () => {
         if (random.chance(0.3)) await this.clock.sleep(random.between(0, 10));
         const other = random.pick([this.#key(), `${this.privateKey}:${depth}`]);
         const childKeys = random.pick([parent.keys, [random.pick(keys)], [other]]);
         const options = { ...this.work.options(), ...(childKeys[0] === keys[0] && mode) };
         if (random.chance(0.05)) options.reentrant = false;
-        const nesting = { parent, isPermitted: random.chance(0.8) };
+        const nesting = { parent, isAwaited, isPermitted: random.chance(0.5) };
         await this.caller.withLocks(childKeys, options, nest(depth + 1), nesting);
       };
       const children = this.#together(random.integer(1, 2), child);
-      if (random.chance(0.7)) await children;
+      if (isAwaited) await children;
       else if (random.chance(0.5)) await this.work.plain(parent, lock);
     };
     return this.caller.withLocks(keys, { ...this.work.options(), ...mode }, nest(0));
@@ -152,7 +153,8 @@ export class Client {
     const step = (rounds) => async (parent, lock) => {
       await this.work.plain(parent, lock);
       const nesting = { parent, isPermitted: true };
-      if (rounds > 0) void this.caller.withLocks(keys, options, step(rounds - 1), nesting);
+      const start = () => void this.caller.withLocks(keys, options, step(rounds - 1), nesting);
+      if (rounds > 0) await this.caller.locks.reenter(start);
     };
     return this.caller.withLocks(keys, options, step(this.random.integer(1, 12)));
   }
@@ -164,12 +166,14 @@ export class Client {
     const nest = (depth) => async (parent) => {
       const key = depth === MAX_DEPTH ? this.privateKey : `${this.privateKey}:${depth}`;
       const work = depth === MAX_DEPTH ? this.work.plain : nest(depth + 1);
+      const isAwaited = random.chance(0.6);
       const call = caller.withLocks([key], options, work, {
         parent,
+        isAwaited,
         isPermitted: random.chance(0.7),
       });
+      if (isAwaited) await call;
       if (depth === 1) await clock.sleep(30);
-      else if (random.chance(0.5)) await call;
     };
     return caller.withLocks([this.privateKey], options, nest(1));
   }
