@@ -153,6 +153,7 @@ describe('the boot completes what is left', () => {
     const reader = await locks.acquire('read', { mode: 'read' });
     await pg.query(`TRUNCATE ${schema}.nest_locks, ${schema}.nest_lock_meta`);
     expect(await locks.tryAcquire('key')).not.toBeNull();
+    await pg.open({ schema }).acquire('read');
     await expect(reader.extend(90_000)).rejects.toMatchObject({ code: 'LOCK_LOST' });
     await pg.query(`SELECT ${schema}.nest_lock_sweep()`);
     expect(await pg.query(`SELECT version FROM ${schema}.nest_lock_meta`)).toEqual([

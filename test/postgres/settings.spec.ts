@@ -106,5 +106,5 @@ describe('LOCK_DATABASE_URL', () => {
 // A database that has all the names in this SQL never runs it again, so a change must add one.
 test('the SQL of the schema has not changed', () => {
   const hash = createHash('sha256').update(postgresLockSchema()).digest('hex');
-  expect(hash.slice(0, 16)).toBe('28f7fe0fcca0cad3');
+  expect(hash.slice(0, 16)).toBe('45f06c7557a652a4');
 });

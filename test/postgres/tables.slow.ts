@@ -101,20 +101,23 @@ describe('a key that changes often', () => {
     },
   );
 
-  test('gets no second row from a rival that waited for its first', async () => {
-    const [s, session] = [pg.newSchema(), await pg.session()];
-    const rival = pg.open({ schema: s });
-    await rival.connect();
-    const readers = Array.from({ length: 100 }, (_, i) => acquire('read:0', `${i}`));
-    await session.query(`BEGIN; ${apply(s, 'a', readers)}`);
-    const asked = rival.tryAcquire('busy');
-    await pg.blocked(1);
-    await session.query('COMMIT');
-    expect(await asked).toBeNull();
-    expect((await rival.inspect('busy'))!.holders).toHaveLength(100);
-    const rows = await pg.query(`SELECT isfinite(generation) AS moved FROM ${s}.nest_locks`);
-    expect(rows).toEqual([{ moved: true }]);
-  });
+  test.each([1, 2])(
+    'gets no second row from a rival that waited for its first (limit %d)',
+    async (limit) => {
+      const [s, session] = [pg.newSchema(), await pg.session()];
+      const rival = pg.open({ schema: s });
+      await rival.connect();
+      const readers = Array.from({ length: 100 }, (_, i) => acquire('read:0', `${i}`));
+      await session.query(`BEGIN; ${apply(s, 'a', readers)}`);
+      const asked = rival.tryAcquire('busy', { limit });
+      await pg.blocked(1);
+      await session.query('COMMIT');
+      expect(await asked).toBeNull();
+      expect((await rival.inspect('busy'))!.holders).toHaveLength(100);
+      const rows = await pg.query(`SELECT isfinite(generation) AS moved FROM ${s}.nest_locks`);
+      expect(rows).toEqual([{ moved: true }]);
+    },
+  );
 
   test('keeps out a rival, and is released, by requests that waited while it moved', async () => {
     const [s, session] = [pg.newSchema(), await pg.session()];

@@ -1,35 +1,40 @@
 import { PLACE_GRACE_MS } from '../../../core/store.js';
+import { CHANGES_PER_GENERATION } from './rows.js';
 
 /**
  * Both functions take `{ kind, claims: [{ owner, ms, label, weight }], spare, waiting, pollMs,
  * listens }`. A token is the largest of the key's last plus one, the clock and `least_token`.
  */
 export const acquire = (s: string): string => `
--- The usual case: an exclusive claim on a key that nobody holds or waits for. Returns the token,
--- or NULL.
+-- The usual case: an exclusive claim on a key that nobody holds or waits for, and that is in its
+-- first generation. Returns the token, or NULL. The last token is read under the row's lock.
 CREATE OR REPLACE FUNCTION ${s}.nest_lock_take_free(
   lock_key bytea, request jsonb, least_token bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-  entry ${s}.nest_locks := ${s}.nest_lock_find(lock_key);
+  moment timestamptz := clock_timestamp();
+  first_token bigint := greatest(${s}.nest_lock_micros(moment), least_token);
+  spare integer := request->'spare';
   claim jsonb := request->'claims'->0;
+  new_owner text := claim->>'owner';
+  new_label text := claim->>'label';
+  expiry timestamptz := ${s}.nest_lock_after(claim->>'ms');
+  is_new boolean;
 BEGIN
-  IF entry.owner IS NOT NULL OR entry.shared_until IS NOT NULL OR cardinality(entry.queue) > 0 THEN
-    RETURN NULL;
-  END IF;
-  entry.owner := claim->>'owner'; entry.label := claim->>'label';
-  entry.since := clock_timestamp(); entry.expires_at := ${s}.nest_lock_after(claim->>'ms');
-  entry.token := greatest(entry.last_token + 1, ${s}.nest_lock_micros(entry.since), least_token);
-  entry.last_token := entry.token + (request->'spare')::integer;
-  IF entry.key IS NULL THEN
-    entry.key := lock_key;
-    RETURN CASE WHEN ${s}.nest_lock_insert(entry) THEN entry.token END;
-  END IF;
-  UPDATE ${s}.nest_locks SET
-    last_token = entry.last_token, owner = entry.owner, token = entry.token, label = entry.label,
-    since = entry.since, expires_at = entry.expires_at, changes = changes + 1
-  WHERE key = lock_key AND generation = entry.generation;
-  RETURN entry.token;
+  INSERT INTO ${s}.nest_locks AS old (key, last_token, owner, token, label, since, expires_at)
+  SELECT lock_key, first_token + spare, new_owner, first_token, new_label, moment, expiry
+  WHERE (SELECT generation FROM ${s}.nest_locks WHERE key = lock_key AND generation < 'infinity'
+    ORDER BY 1 DESC LIMIT 1) IS NULL
+  ON CONFLICT (key, generation) DO UPDATE SET
+    token = greatest(old.last_token + 1, first_token),
+    last_token = greatest(old.last_token + 1, first_token) + spare,
+    owner = new_owner, label = new_label, since = moment, expires_at = expiry,
+    changes = old.changes + 1
+  WHERE old.owner IS NULL AND old.shared_until IS NULL AND cardinality(old.queue) = 0
+    AND old.changes < ${CHANGES_PER_GENERATION}
+  RETURNING token, changes = 0 INTO first_token, is_new;
+  IF is_new IS NOT TRUE THEN RETURN first_token; END IF;
+  RETURN CASE WHEN NOT ${s}.nest_lock_undo_duplicate(lock_key) THEN first_token END;
 END $$;
 
 -- Returns { granted, token }, and with a refusal also { retryInMs, holder, heldMs }.

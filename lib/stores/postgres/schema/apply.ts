@@ -18,7 +18,7 @@ DECLARE
   least_token bigint;
   request jsonb; lock_key bytea; n integer;
   entry ${s}.nest_locks;
-  was_live boolean; may_wake boolean;
+  holder text; was_live boolean; may_wake boolean;
   result jsonb;
   results jsonb[] := array_fill(NULL::jsonb, ARRAY[jsonb_array_length(requests)]);
   freed_keys bytea[] := '{}';
@@ -48,13 +48,13 @@ BEGIN
         may_wake := result->>'granted' <> '0' OR request->>'waiting' = '0';
       END IF;
     WHEN 'release' THEN
-      -- The usual case in one statement: an exclusive grant that is there to be seen.
+      -- The usual case in one statement: an exclusive grant in its key's first generation.
+      holder := request->>'owner';
       UPDATE ${s}.nest_locks SET owner = NULL, label = NULL
-      WHERE key = lock_key AND owner = request->>'owner' AND generation = (
-        SELECT generation FROM ${s}.nest_locks WHERE key = lock_key ORDER BY 1 DESC LIMIT 1)
+      WHERE key = lock_key AND generation = 'infinity' AND owner = holder
       RETURNING expires_at > clock_timestamp(), cardinality(queue) > 0 INTO was_live, may_wake;
       IF NOT FOUND THEN
-        was_live := ${s}.nest_lock_release(lock_key, request->>'owner');
+        was_live := ${s}.nest_lock_release(lock_key, holder);
         may_wake := true;
       END IF;
       result := to_jsonb(was_live);

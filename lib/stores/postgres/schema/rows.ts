@@ -1,5 +1,5 @@
 /** A lookup walks the row versions of about this many changes, at most. */
-const CHANGES_PER_GENERATION = 32;
+export const CHANGES_PER_GENERATION = 32;
 
 /**
  * How the other functions reach a key's rows, and the small ones that they share.
@@ -30,20 +30,17 @@ BEGIN
   RETURN entry;
 END $$;
 
--- Gives a key its row, unless another transaction did so first. Every row starts in the generation
--- 'infinity', so the insert waits for a rival's. That may have moved on by the time it commits.
-CREATE OR REPLACE FUNCTION ${s}.nest_lock_insert(entry ${s}.nest_locks)
+-- Follows each insert of a key's row. All rows start in the generation 'infinity', so an insert
+-- waits for a rival's. If that has moved on by the time it commits, the insert succeeds, and this
+-- undoes it and returns true.
+CREATE OR REPLACE FUNCTION ${s}.nest_lock_undo_duplicate(lock_key bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-  INSERT INTO ${s}.nest_locks (key, last_token, owner, token, label, since, expires_at)
-  VALUES (entry.key, entry.last_token, entry.owner, entry.token, entry.label, entry.since,
-    entry.expires_at)
-  ON CONFLICT (key, generation) DO NOTHING;
+  PERFORM FROM ${s}.nest_locks WHERE key = lock_key AND generation < 'infinity'
+  ORDER BY generation DESC LIMIT 1;
   IF NOT FOUND THEN RETURN false; END IF;
-  PERFORM FROM ${s}.nest_locks WHERE key = entry.key AND generation < 'infinity';
-  IF NOT FOUND THEN RETURN true; END IF;
-  DELETE FROM ${s}.nest_locks WHERE key = entry.key AND generation = 'infinity';
-  RETURN false;
+  DELETE FROM ${s}.nest_locks WHERE key = lock_key AND generation = 'infinity';
+  RETURN true;
 END $$;
 
 -- Locks and returns the key's row, making one if need be. Unlike nest_lock_find, this also waits
@@ -56,8 +53,8 @@ BEGIN
   LOOP
     entry := ${s}.nest_lock_find(lock_key);
     IF entry.key IS NOT NULL THEN RETURN entry; END IF;
-    entry.key := lock_key; entry.last_token := 0;
-    PERFORM ${s}.nest_lock_insert(entry);
+    INSERT INTO ${s}.nest_locks (key) VALUES (lock_key) ON CONFLICT (key, generation) DO NOTHING;
+    IF FOUND THEN PERFORM ${s}.nest_lock_undo_duplicate(lock_key); END IF;
   END LOOP;
 END $$;
 
