@@ -12,9 +12,10 @@ export function withKeys(
   work: Work,
   options: LockOptions,
 ): Promise<unknown> {
+  // A test's stub of the service may call the work with no locks.
   return typeof keys === 'string'
     ? locks.withLock(keys, work, options)
-    : locks.withLocks(keys, (all) => work(all?.[0]!), options);
+    : locks.withLocks(keys, (all = []) => work(all[0]!), options);
 }
 
 export function cancelledBy(signal: AbortSignal | undefined, options: LockOptions): LockOptions {
