@@ -15,7 +15,7 @@ export function withKeys(
   // A test's stub of the service may call the work with no locks.
   return typeof keys === 'string'
     ? locks.withLock(keys, work, options)
-    : locks.withLocks(keys, (all = []) => work(all[0]!), options);
+    : locks.withLocks(keys, (all: Lock[] | undefined) => work(all?.[0] as Lock), options);
 }
 
 export function cancelledBy(signal: AbortSignal | undefined, options: LockOptions): LockOptions {
