@@ -8,8 +8,13 @@ export const backend = (server, redis = server.redis) => ({
 });
 
 /** Starts a server with a user who has just the rights that the manual asks for. */
-export async function startRestricted({ channels = true, tls = false, password = 'secret' } = {}) {
-  const server = await startRedis({ password: 'admin', tls });
+export async function startRestricted({
+  channels = true,
+  tls = false,
+  password = 'secret',
+  args = [] as string[],
+} = {}) {
+  const server = await startRedis({ password: 'admin', tls, args });
   const manual = readFileSync('docs/redis-format.md', 'utf8');
   const [username, ...rules] = /ACL SETUSER ([^`]+)/
     .exec(manual)![1]!

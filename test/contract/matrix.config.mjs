@@ -19,7 +19,7 @@ export default {
       ...common,
       rootDir,
       displayName: spec,
-      testMatch: ['**/test/contract/single.spec.ts', '**/test/redis/**/*.spec.ts'],
+      testMatch: ['**/test/contract/single.spec.ts', '**/test/{redis,hold-off}/**/*.spec.ts'],
       // Those tests need sharded pub/sub, and a script that min-replicas-to-write stops.
       testPathIgnorePatterns: spec.endsWith('6.2') ? ['/redis/cluster.spec'] : [],
       globals: { REDIS_SERVER: installServer(spec) },

@@ -3,8 +3,9 @@ import { describeContract } from './suite/index.js';
 
 // These settings are independent of each other, so each run of the contract covers several.
 
-describeContract('TLS, the documented ACL user and another database', async () => {
-  const { server, redis } = await startRestricted({ tls: true });
+describeContract('TLS, the documented ACL user, another database and volatile-lru', async () => {
+  const args = ['--maxmemory', '1gb', '--maxmemory-policy', 'volatile-lru'];
+  const { server, redis } = await startRestricted({ tls: true, args });
   return backend(server, { ...redis, db: 3 });
 });
 

@@ -119,6 +119,7 @@ it('work that ends just as Redis is back has not lost its lock', async () => {
 
   const letRenewalGo = await proxy.holdRequest(/renew/);
   const release = held.release();
+  proxy.delay({ requestMs: 300 });
   letRenewalGo();
 
   expect(await release).toBe(true);

@@ -12,6 +12,7 @@ const SURVEY_AGAIN_MS = 200;
 
 /** What an app has learnt of a primary since it connected. A connection can't outlive a restart. */
 interface Primary {
+  readonly since: number;
   mayHoldOff: boolean;
   /** Unset until the primary is known to be fit for locks. */
   eviction?: 'none' | 'volatile';
@@ -89,6 +90,12 @@ export class Precautions {
     for (const node of nodesOf(client)) this.survey(client, node);
   }
 
+  /** Whether the server of `slot` may be another one than `ms` ago. */
+  mayBeNew(slot: number, ms: number): boolean {
+    const { client } = this.servers.link;
+    return !client || this.primaryOf(client, nodeOf(client, slot)).since >= performance.now() - ms;
+  }
+
   onOutage(): void {
     if (!this.client) this.unseenId = 'unseen';
   }
@@ -96,7 +103,10 @@ export class Precautions {
   private primaryOf(client: Redis | Cluster, node: string): Primary {
     if (client !== this.client) [this.client, this.primaries] = [client, new Map()];
     let primary = this.primaries.get(node);
-    if (!primary) this.primaries.set(node, (primary = { mayHoldOff: true, surveyAt: 0 }));
+    if (!primary) {
+      primary = { since: performance.now(), mayHoldOff: true, surveyAt: 0 };
+      this.primaries.set(node, primary);
+    }
     return primary;
   }
 

@@ -93,6 +93,8 @@ export class RedisStoreConnection implements StoreConnection {
   async reinstate(key: string, grant: ForgottenGrant): Promise<boolean> {
     const { owner, mode, leaseMs, label, token, unconfirmedMs } = grant;
     const lock = this.names.lock(key);
+    // If this very server has confirmed the grant, it was removed on purpose.
+    if (!this.servers.precautions.mayBeNew(this.names.slot(lock), unconfirmedMs)) return false;
     const claim = [owner, leaseMs, label, mode.weight];
     const operation: Operation = ['reinstate', kindOf(mode), token, unconfirmedMs, ...claim];
     if ((await this.servers.batcher.run(lock, operation)) !== 1) return false;

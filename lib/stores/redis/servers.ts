@@ -31,10 +31,10 @@ export interface ServersOptions extends PrecautionOptions {
 export class Servers {
   readonly link: Link<Redis | Cluster>;
   readonly batcher: Batcher;
+  readonly precautions: Precautions;
   /** The boot check reports its own failures. */
   quiet = false;
 
-  private readonly precautions: Precautions;
   private readonly subscribers = new PerNode((node) => this.openSubscriber(node));
   private readonly replications = new PerNode((node) => this.openReplication(node));
   private outageLogged = false;

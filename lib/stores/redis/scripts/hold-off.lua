@@ -30,8 +30,7 @@ local function last_loss(server, was_promoted)
   return math.min(now, (floor(now / 1000) - uptime + 1) * 1000), 'start'
 end
 
--- Brings the marker up to date. Returns the server's id, how long it still holds off, why, and the
--- latest time at which it may have forgotten anything.
+-- Brings the marker up to date. Returns the server's id, how long it still holds off, and why.
 local function check_marker()
   local marker, hold_off_ms, seen_id = precautions.marker, precautions.holdOffMs, precautions.seenId
   local server, replication = info('server'), info('replication')
@@ -75,7 +74,7 @@ local function check_marker()
     local lags = cause == 'promotion' and field(replication, 'min_slaves_good_slaves')
     ends = math.max(ends, since + hold_off_ms + (lags and precautions.lagMs or 0))
   end
-  return id, math.max(ends - now, 0), cause, math.max(since, noticed)
+  return id, math.max(ends - now, 0), cause
 end
 
 local hold_off = { id = '', left = 0 }
@@ -85,12 +84,12 @@ local is_checked = not precautions.marker
 function read_hold_off()
   if is_checked then return hold_off end
   is_checked = true
-  local ok, id, left, cause, lost_at = pcall(check_marker)
+  local ok, id, left, cause = pcall(check_marker)
   if not ok then
     hold_off = { id = '', left = -1, refusal = 'NOHOLDOFF ' .. error_text(id) }
     return hold_off
   end
-  hold_off = { id = id, left = left, lost_at = lost_at }
+  hold_off = { id = id, left = left }
   if left > 0 then
     hold_off.refusal = format(
       'HOLDOFF It may have forgotten locks that are still held, as %s. It grants none for another %s ms%s',

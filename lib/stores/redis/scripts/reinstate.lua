@@ -15,13 +15,12 @@ function operations.reinstate(key, queue, kind, token, unconfirmed_ms, ...)
   local claim = read_claims({ ... })[1]
   if read_grant(key, claim.owner) then return operations.renew(key, queue, claim.owner, claim.lease, '') end
   if not read_hold_off then return 0 end
-  local state, confirmed_at = read_hold_off(), now - unconfirmed_ms
+  local state = read_hold_off()
   if state.left < 0 then return state.refusal end
-  -- A grant that the server confirmed after its loss of data was removed on purpose.
-  if state.left == 0 or state.lost_at < confirmed_at then return 0 end
+  if state.left == 0 then return 0 end
   -- What survives a loss is from before the missing write, be that the grant or a renewal. A later
   -- token was given out after the loss, by an app that knew of no hold-off, and perhaps for this key.
-  local missing_write_us = math.max(token, (confirmed_at - TRANSIT_MS) * 1000)
+  local missing_write_us = math.max(token, (now - unconfirmed_ms - TRANSIT_MS) * 1000)
   if (tonumber(call('GET', COUNTER)) or 0) >= missing_write_us then return 0 end
 
   local holders = read_holders(key)
