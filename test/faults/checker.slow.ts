@@ -1,10 +1,41 @@
 import { describe, expect, it } from '@jest/globals';
+import { ledgerFigures, runLedger } from './checker/ledger.mjs';
 import { explain, figures } from './checker/report.mjs';
 import { runChecker } from './checker/run.mjs';
 import { HOLD_OFF_MS } from './checker/settings.mjs';
 
 const TIMEOUT_MS = 120_000;
 const holdOff = { holdOffMs: HOLD_OFF_MS };
+
+describe('the bare decorator, with holders stopped, killed and overtaken,', () => {
+  const run = {
+    topology: 'single',
+    seed: 'ci',
+    workerKinds: ['SIGKILL', ...Array(8).fill('FLUSHALL during SIGSTOP')],
+    serverKinds: [],
+  };
+
+  it(
+    'stores every success and nothing else',
+    async () => {
+      const result = await runLedger(run);
+
+      expect(explain(result)).toEqual([]);
+      expect(ledgerFigures(result).stale).toBeGreaterThan(0);
+    },
+    TIMEOUT_MS,
+  );
+
+  it(
+    'loses updates with database: false',
+    async () => {
+      const result = await runLedger({ ...run, options: { database: false } });
+
+      expect(ledgerFigures(result)['wrong balances']).toBeGreaterThan(0);
+    },
+    TIMEOUT_MS,
+  );
+});
 
 describe('the checker', () => {
   it.each([

@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { planFaults, WORKER_FAULTS } from './checker/faults.mjs';
 import { History } from './checker/history.mjs';
+import { audit } from './checker/ledger.mjs';
 import { LEASE_MS } from './checker/settings.mjs';
 import { verify } from './checker/verify.mjs';
 
@@ -80,13 +81,23 @@ describe("the checker's rules", () => {
       rule,
     ]);
   });
+});
 
-  it('report an update that is lost because two holders had one token', () => {
-    const { counters } = new History();
-    const reads = [1, 2].map(() => counters.read({ key: 'k', token: 7 }));
-    for (const { value } of reads) counters.write({ key: 'k', token: 7, value: value + 1 });
+describe("the ledger's audit", () => {
+  function rules({ outcome, stored, killed = [] as string[] }) {
+    const bookings = outcome ? [{ id: 'w0.1:7', outcome, entries: 2 }] : [];
+    const history = Object.assign(new History(), { bookings, killed: new Set(killed) });
+    return audit(history, [{ call: 'w0.1:7', count: stored }], []).map(({ rule }) => rule);
+  }
 
-    expect(broken({ counters, dataLosses: [dataLoss(0)] })).toEqual(['lost update']);
+  it.each([
+    ['false answer', { outcome: 'ok', stored: 1 }],
+    ['false answer', { outcome: 'LOCK_STALE', stored: 1 }],
+    ['false answer', { outcome: 'LOCK_LOST', stored: 2 }],
+    ['unknown error', { outcome: '40P01', stored: 0 }],
+    ['no answer', { outcome: undefined, stored: 1, killed: ['w0.2'] }],
+  ])('reports %s for %j', (rule, call) => {
+    expect(rules(call)).toEqual([rule]);
   });
 });
 

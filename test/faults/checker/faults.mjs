@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { seeded } from './random.mjs';
-import { KEYS, LEASE_MS, now, PREFIX } from './settings.mjs';
+import { DEFAULT_LEASE_MS, KEYS, LEASE_MS, now, PREFIX } from './settings.mjs';
 
 /** A Redis script, or a PostgreSQL batch. */
 const LOCK_REQUEST = /eval|nest_lock_apply/i;
@@ -28,17 +28,23 @@ export const WORKER_FAULTS = {
   },
 };
 
-/**
- * For the polling toy locks. A poller with slow replies seldom wins a key against fast ones, so a
- * grant comes late only if all of them are slow.
- */
-export const ALL_WORKERS_FAULTS = {
+/** Faults that a run gets only by name. */
+const SPECIAL_FAULTS = {
+  'SIGSTOP past the default lease': ({ worker }) =>
+    WORKER_FAULTS.SIGSTOP({ worker, ms: DEFAULT_LEASE_MS + 5000 }),
+  /** Overtakes the worker's holders without waiting for their leases to end. */
+  'FLUSHALL during SIGSTOP': ({ worker, topology, ms }) =>
+    Promise.all([WORKER_FAULTS.SIGSTOP({ worker, ms }), topology.client.flushall()]),
+  /**
+   * For the polling toy locks. A poller with slow replies seldom wins a key against fast ones, so a
+   * grant comes late only if all of them are slow.
+   */
   'slow replies to all': ({ workers, ms }) =>
     Promise.all(workers.map((worker) => WORKER_FAULTS['slow replies']({ worker, ms }))),
 };
 
 /** Faults of the store. Only those that note a loss of data can excuse anything. */
-export const SERVER_FAULTS = {
+const SERVER_FAULTS = {
   'SCRIPT FLUSH': ({ topology }) =>
     Promise.all((topology.nodes ?? [topology]).map(({ client }) => client.script('FLUSH'))),
   'restart with data': ({ topology }) => topology.restart({ keepData: true }),
@@ -83,6 +89,8 @@ export const SERVER_FAULTS = {
     topology.query(`LOCK TABLE nest_lock.nest_locks; SELECT pg_sleep(${ms / 2000})`),
 };
 
+const FAULTS = { ...WORKER_FAULTS, ...SPECIAL_FAULTS, ...SERVER_FAULTS };
+
 /** `count` faults with their targets and lengths. Every kind comes once before any comes twice. */
 export function planFaults(seed, kinds, count, workers) {
   const { between, pick, shuffle } = seeded(seed);
@@ -97,6 +105,27 @@ export function planFaults(seed, kinds, count, workers) {
       ms: between(LEASE_MS / 6, LEASE_MS * 2),
       pauseMs: between(50, 400),
     }));
+}
+
+/**
+ * Runs the schedules side by side, and returns their faults with the time of each. `stage` is what
+ * the faults act on. A schedule ends early once `isEnough()`.
+ */
+export async function injectFaults(schedules, stage, { holdOffMs = 0, isEnough } = {}) {
+  const faults = [];
+  const inject = async (schedule) => {
+    for (const fault of schedule) {
+      await sleep(fault.pauseMs);
+      const from = now();
+      await FAULTS[fault.kind]({ ...fault, ...stage, worker: stage.workers[fault.workerIndex] });
+      faults.push({ ...fault, from, to: now() });
+      if (isEnough?.()) return;
+      // Locks are granted and held for a while between one server fault and the next.
+      if (fault.kind in SERVER_FAULTS) await sleep(2 * LEASE_MS + holdOffMs);
+    }
+  };
+  await Promise.all(schedules.map(inject));
+  return faults;
 }
 
 function onNetwork(disturb) {

@@ -2,8 +2,6 @@ import { inspect } from 'node:util';
 
 /** The numbers of one run. An operation is a lock that was granted and worked under. */
 export function figures({ history, faults, violations, excused }) {
-  const rows = [...history.counters.rows.values()];
-  const total = (of) => rows.reduce((sum, row) => sum + of(row), 0);
   const ended = (wanted) => history.calls.filter(({ outcome }) => outcome === wanted).length;
   return {
     operations: history.holds.size,
@@ -13,9 +11,6 @@ export function figures({ history, faults, violations, excused }) {
     unavailable: ended('LOCK_UNAVAILABLE'),
     lost: ended('LOCK_LOST'),
     excused: excused.length,
-    'writes fenced off': total((row) => row.attempted - row.acknowledged),
-    'lost without fence': total((row) => row.attempted - row.unfenced),
-    'lost with fence': total((row) => row.acknowledged - row.value),
     violations: violations.length,
   };
 }

@@ -1,16 +1,14 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { until } from '../../support/wait.mjs';
-import { ALL_WORKERS_FAULTS, planFaults, SERVER_FAULTS, WORKER_FAULTS } from './faults.mjs';
+import { injectFaults, planFaults, WORKER_FAULTS } from './faults.mjs';
 import { History } from './history.mjs';
 import { seeded } from './random.mjs';
-import { LEASE_MS, now } from './settings.mjs';
+import { now } from './settings.mjs';
 import { TOPOLOGIES } from './topologies.mjs';
 import { verify } from './verify.mjs';
 import { WorkerProcess } from './worker-process.mjs';
 import { LOOPS } from './workload.mjs';
 
 const WORKERS = 4;
-const FAULTS = { ...WORKER_FAULTS, ...ALL_WORKERS_FAULTS, ...SERVER_FAULTS };
 
 /**
  * Runs workers on a fresh `topology` under the faults that `seed` picks, and checks the history.
@@ -43,23 +41,10 @@ export async function runChecker({
   const history = new History();
   const topology = await TOPOLOGIES[name].start();
   const workers = [];
-  const faults = [];
 
   const noteDataLoss = (keys, { from = now(), wallFrom = Date.now() } = {}) => {
     if (options.replicas || options.holdOffMs) return;
     history.dataLosses.push({ keys, from, to: now(), wallFrom, wallTo: Date.now() });
-  };
-  const inject = async (schedule) => {
-    for (const fault of schedule) {
-      await sleep(fault.pauseMs);
-      const act = FAULTS[fault.kind];
-      const from = now();
-      await act({ ...fault, worker: workers[fault.workerIndex], workers, topology, noteDataLoss });
-      faults.push({ ...fault, from, to: now() });
-      if (stopWhen?.(verify(history).violations)) return;
-      // Locks are granted and held for a while between one server fault and the next.
-      if (fault.kind in SERVER_FAULTS) await sleep(2 * LEASE_MS + (options.holdOffMs ?? 0));
-    }
   };
   // Two workers race for each ticket, as when a queue delivers a job twice.
   const { shuffle } = seeded(`${seed}:tickets`);
@@ -68,22 +53,26 @@ export async function runChecker({
   };
 
   try {
-    const settings = { seed, options, toy };
+    const settings = { program: 'worker.mjs', seed, options, toy };
     for (let i = 0; i < WORKERS; i++) {
       workers.push(await WorkerProcess.start(`w${i}`, topology, settings, history, deliver));
     }
     // A new server holds off too, and a fault before the first grant would test nothing.
     await until(() => history.holds.size > 0, { timeoutMs: 20_000 });
-    await Promise.all(schedules.map(inject));
+    const faults = await injectFaults(
+      schedules,
+      { workers, topology, noteDataLoss },
+      { holdOffMs: options.holdOffMs, isEnough: () => stopWhen?.(verify(history).violations) },
+    );
     const expect = (what, condition, timeoutMs = 20_000) =>
       until(condition, { timeoutMs, everyMs: 50 }).catch(() => history.complaints.push(what()));
     if (!toy) await checkRecovery(history, workers, minOperations, expect);
     await checkEnding(topology, workers, expect);
+    return { ...verify(history), faults, history };
   } finally {
     await Promise.all(workers.map((worker) => worker.stop()));
     await topology.stop();
   }
-  return { ...verify(history), faults, history };
 }
 
 /** A lock that refuses everybody breaks no rule of safety, so all must get work done again. */

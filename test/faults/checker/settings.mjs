@@ -1,4 +1,6 @@
 export const LEASE_MS = 600;
+/** The library's own, which the ledger's workers keep. */
+export const DEFAULT_LEASE_MS = 20_000;
 export const COMMAND_TIMEOUT_MS = 250;
 export const HOLD_OFF_MS = 500;
 export const WINDOW_MS = 300;

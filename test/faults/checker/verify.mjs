@@ -8,7 +8,7 @@ const TIMER_SLACK_MS = 50;
  * Checks a history. `violations` are `{ rule, detail }`; `excused` are those that a stated limit
  * covers. A pause, a delay or a broken link excuses nothing: a lock must know that its lease ended.
  */
-export function verify({ holds, calls, dataLosses, complaints, counters }) {
+export function verify({ holds, calls, dataLosses, complaints }) {
   const findings = complaints.map((detail) => ({ rule: 'behaviour', detail }));
   const byKey = new Map();
   for (const hold of [...holds.values()].toSorted((a, b) => a.from - b.from)) {
@@ -21,7 +21,7 @@ export function verify({ holds, calls, dataLosses, complaints, counters }) {
     for (const check of [admission, tokens, windows, handOvers])
       findings.push(...check(ofKey, relevant));
   }
-  findings.push(...updates(counters), ...outcomes(calls));
+  findings.push(...outcomes(calls));
   return {
     violations: findings.filter(({ excuse }) => !excuse),
     excused: findings.filter(({ excuse }) => excuse),
@@ -75,12 +75,6 @@ function* handOvers(holds, dataLosses) {
 }
 
 /** Nothing excuses these. */
-function* updates({ rows }) {
-  for (const [key, row] of rows) {
-    if (row.value !== row.acknowledged) yield { rule: 'lost update', detail: { key, ...row } };
-  }
-}
-
 function* outcomes(calls) {
   for (const call of calls) {
     const { kind, outcome, overrunMs, sawLoss } = call;

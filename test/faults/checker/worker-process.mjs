@@ -8,7 +8,7 @@ import { until } from '../../support/wait.mjs';
 export class WorkerProcess {
   #lives = 0;
 
-  /** `onTicket` gets each ticket that the process makes. */
+  /** `settings.program` is the file to run. `onTicket` gets each ticket that the process makes. */
   static async start(name, topology, settings, history, onTicket) {
     const worker = Object.assign(new WorkerProcess(), { name, settings, history, onTicket });
     worker.proxies = await Promise.all(topology.ports.map((port) => startProxy(port)));
@@ -21,25 +21,28 @@ export class WorkerProcess {
     const { history } = this;
     const name = `${this.name}.${++this.#lives}`;
     const settings = JSON.stringify({ ...this.settings, name, address: this.address });
-    const child = fork(new URL('worker.mjs', import.meta.url), [settings], { execArgv: [] });
+    const child = fork(new URL(this.settings.program, import.meta.url), [settings], {
+      execArgv: [],
+    });
     reapOnExit(child);
     Object.assign(this, { child, state: 'starting', exit: once(child, 'close') });
     child.on('message', (message) => {
       if (message.type === 'state') this.state = message.state;
       else if (message.type === 'ticket') this.onTicket(message);
-      else history.record(message, (result) => this.order({ type: 'answer', result }, child));
+      else history.record(message);
     });
     child.once('exit', (code, signal) => {
       this.state = 'gone';
       const hasCrashed = code || (signal && this.killed !== child);
       if (hasCrashed) history.complaints.push(`worker ${name} crashed: ${code ?? signal}`);
+      else if (signal) history.killed.add(name);
     });
     await until(() => this.state !== 'starting');
   }
 
-  order(message, child = this.child) {
+  order(message) {
     // The callback takes the error of writing to a worker that was just killed.
-    child.send(message, () => {});
+    this.child.send(message, () => {});
   }
 
   async kill() {

@@ -10,18 +10,11 @@ import { LOOPS, Workload } from './workload.mjs';
 const { name, seed, address, options, toy } = JSON.parse(process.argv[2]);
 const random = seeded(`${seed}:${name}`);
 const report = (message) => process.send(message);
-const answers = [];
 const resumes = [];
 const closing = gate();
 let running = true;
 
-function request(message) {
-  report(message);
-  return new Promise((resolve) => answers.push(resolve));
-}
-
 const orders = {
-  answer: ({ result }) => answers.shift()(result),
   block: ({ ms }) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms),
   resume: (ticket) => running && resumes.push(workload.resume(ticket)),
   stop: () => (running = false),
@@ -56,7 +49,7 @@ async function repeat(kind) {
 }
 
 const locks = toy ? new ToyLock(address.redis, toy) : await openLocks();
-const workload = new Workload({ name, locks, random, report, request });
+const workload = new Workload({ name, locks, random, report });
 const leadership = toy ? undefined : workload.lead();
 const loops = Object.entries(toy ? LOOPS.mutex : LOOPS.everything);
 process.on('message', (order) => orders[order.type](order));

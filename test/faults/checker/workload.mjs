@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { COMMAND_TIMEOUT_MS, LEASE_MS, now, POOL_LIMIT, WINDOW_MS } from './settings.mjs';
 
 const TICK_MS = 10;
+const briefly = (tick) => tick(1);
 const EXCLUSIVE = { access: 'write', limit: 1, weight: 1 };
 
 /** How many loops of each kind of call a worker runs. */
@@ -25,12 +26,12 @@ export class Workload {
   #ids = 0;
   #stalls = new StallMeter();
 
-  constructor({ name, locks, random, report, request }) {
-    Object.assign(this, { name, locks, random, report, request });
+  constructor({ name, locks, random, report }) {
+    Object.assign(this, { name, locks, random, report });
   }
 
   hot() {
-    return this.#locked(this.random.pick(['hot:a', 'hot:b']), this.random.pick([0, 0, 0, 2]));
+    return this.#locked(this.random.pick(['hot:a', 'hot:b']), this.random.pick([1, 1, 1, 3]));
   }
 
   /** Holds for up to two leases, so that faults meet renewals. */
@@ -60,7 +61,7 @@ export class Workload {
   twoKeys() {
     const keys = this.random.shuffle(['hot:a', 'hot:b']);
     return this.#call('twoKeys', (options, hold) => {
-      const both = (locks) => Promise.all(locks.map((lock) => hold(lock, () => this.#add(lock))));
+      const both = (locks) => Promise.all(locks.map((lock) => hold(lock, briefly)));
       return this.locks.withLocks(keys, both, options);
     });
   }
@@ -71,7 +72,7 @@ export class Workload {
     return this.#call('payout', (options, hold) => {
       const start = async (locks) => {
         const id = this.#id();
-        await Promise.all(locks.map((lock) => hold(lock, () => this.#add(lock), { issues: id })));
+        await Promise.all(locks.map((lock) => hold(lock, briefly, { issues: id })));
         this.report({ type: 'ticket', id, text: await locks[0].handOver() });
       };
       return this.locks.withLocks(keys, start, options);
@@ -80,7 +81,7 @@ export class Workload {
 
   resume({ id, text }) {
     const start = (options, hold) => {
-      const finish = (lock) => hold(lock, () => this.#add(lock), { resumes: id });
+      const finish = (lock) => hold(lock, briefly, { resumes: id });
       return this.locks.resume(text, (_, locks) => Promise.all(locks.map(finish)), options);
     };
     // Five steps at most, one after another: two to restore the ticket, two to take its keys, and a
@@ -88,9 +89,16 @@ export class Workload {
     return this.#call('resume', start, { requests: 13 });
   }
 
-  /** Parallel nested calls share one token, so only their taking turns protects the counter. */
+  /** Parallel nested calls share one grant, and must take turns. */
   nested() {
-    const inner = () => this.locks.withLock('hot:a', (lock) => this.#add(lock));
+    let inside = 0;
+    const inner = () =>
+      this.locks.withLock('hot:a', async ({ isHeld }) => {
+        const overlaps = ++inside > 1 && isHeld;
+        if (overlaps) this.report({ type: 'complaint', text: 'nested calls overlapped' });
+        await sleep(1);
+        inside--;
+      });
     const outer = () => Promise.allSettled([inner(), inner()]);
     return this.#call('nested', (options, hold) =>
       this.locks.withLock('hot:a', (lock) => hold(lock, outer), options),
@@ -102,7 +110,7 @@ export class Workload {
     return this.#call(
       'job',
       async (_options, hold) => {
-        const run = (lock) => hold(lock, (tick) => this.#add(lock, () => tick(workMs)));
+        const run = (lock) => hold(lock, (tick) => tick(workMs));
         await this.locks.runOnce('job', run, { windowMs: WINDOW_MS });
       },
       // A run has no waitMs. Its time goes to the window, a script reload and, if skipped, a release.
@@ -113,7 +121,7 @@ export class Workload {
   lead() {
     return this.locks.lead('leader', async (lock) => {
       const termMs = this.random.between(50, 3 * LEASE_MS);
-      const rule = (tick) => this.#add(lock, () => tick(termMs, lock.signal));
+      const rule = (tick) => tick(termMs, lock.signal);
       await this.#hold({ kind: 'leader', mode: EXCLUSIVE }, lock, rule);
     });
   }
@@ -124,23 +132,15 @@ export class Workload {
 
   #locked(key, workMs, more = {}) {
     const { mode: access = 'write', limit = access === 'read' ? null : 1, weight = 1 } = more;
-    const work = (lock, tick) => (limit === 1 ? this.#add(lock, () => tick(workMs)) : tick(workMs));
     return this.#call(
       key.split(':')[0],
       (options, hold) =>
-        this.locks.withLock(key, (lock) => hold(lock, (tick) => work(lock, tick)), {
+        this.locks.withLock(key, (lock) => hold(lock, (tick) => tick(workMs)), {
           ...options,
           ...more,
         }),
       { mode: { access, limit, weight } },
     );
-  }
-
-  /** A read-modify-write that ignores the loss of its lock, as a paused process would. */
-  async #add({ key, token }, meanwhile) {
-    const { value, unfenced } = await this.request({ type: 'read', key, token });
-    await meanwhile?.();
-    await this.request({ type: 'write', key, token, value: value + 1, unfenced: unfenced + 1 });
   }
 
   async #call(kind, start, details = {}) {
