@@ -3,7 +3,8 @@ import { ConfigModule, ConfigService } from '@nestjs/config';
 import { APP_PIPE } from '@nestjs/core';
 import { ScheduleModule } from '@nestjs/schedule';
 import { DistributedLockModule } from 'nestjs-distributed-lock';
-import { lockOptions } from './config/lock-options.js';
+import { lockOptionsFromConfig } from 'nestjs-distributed-lock/postgres';
+import { Settings } from './config/settings.js';
 import { SettingsModule } from './config/settings.module.js';
 import { withStandInStore } from './config/stand-in-store.js';
 import { DemoModule } from './demo/demo.module.js';
@@ -17,9 +18,10 @@ import { WalletModule } from './wallet/wallet.module.js';
     SettingsModule,
     ScheduleModule.forRoot(),
     DistributedLockModule.forRootAsync({
-      inject: [ConfigService],
-      // In production, use `lockOptions` alone.
-      useFactory: (config: ConfigService) => withStandInStore(lockOptions(config)),
+      inject: [ConfigService, Settings],
+      // In production, use `lockOptionsFromConfig` alone.
+      useFactory: (config: ConfigService, settings: Settings) =>
+        withStandInStore(lockOptionsFromConfig(config), settings),
     }),
     WalletModule,
     PayoutsModule,

@@ -2,9 +2,10 @@
 import { existsSync } from 'node:fs';
 import { Logger } from '@nestjs/common';
 import { createLocks } from 'nestjs-distributed-lock/core';
-import { lockOptions } from './config/lock-options.js';
+import { lockOptionsFromConfig } from 'nestjs-distributed-lock/postgres';
 import { readSettings } from './config/settings.js';
-import { PooledDatabase } from './database/pooled-database.js';
+import { Database } from './database/database.js';
+import { openPool } from './database/open-pool.js';
 import { PaymentProvider } from './payments/payment.provider.js';
 import { PaymentsService } from './payments/payments.service.js';
 import { PayoutWorker } from './payouts/payout.worker.js';
@@ -16,17 +17,19 @@ const config = { get: (name: string) => process.env[name] };
 const settings = readSettings(config);
 if (!settings.DATABASE_URL) throw new Error('The worker needs the DATABASE_URL of the wallet.');
 
-const locks = createLocks(lockOptions(config));
+const pool = await openPool(settings);
+// With no providers to search, the library is told which database to fence.
+const locks = createLocks({ ...lockOptionsFromConfig(config), database: pool });
 await locks.connect();
-const database = new PooledDatabase(settings.DATABASE_URL);
-const accounts = new AccountsRepository(database, locks);
-await accounts.onModuleInit();
+const database = new Database(pool);
+const accounts = new AccountsRepository(database);
+const payouts = new PayoutsRepository(database);
 const payments = new PaymentsService(locks, new PaymentProvider(settings), settings);
-const worker = new PayoutWorker(locks, accounts, new PayoutsRepository(database), payments);
+const worker = new PayoutWorker(locks, database, accounts, payouts, payments);
 
 const stop = new AbortController();
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => stop.abort());
 new Logger('Worker').log('Ready. Waiting for payouts.');
 await worker.run(stop.signal);
 await locks.close();
-await database.close();
+await pool.end();

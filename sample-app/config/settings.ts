@@ -1,4 +1,6 @@
 import 'reflect-metadata';
+import { isIPv4 } from 'node:net';
+import { applyDecorators } from '@nestjs/common';
 import { plainToInstance, Transform, Type } from 'class-transformer';
 import {
   IsBoolean,
@@ -17,10 +19,24 @@ function parseBoolean(text: string): boolean | undefined {
   return /^(false|no|off|0)$/i.test(text) ? false : undefined;
 }
 
+function IsBooleanText(): PropertyDecorator {
+  return applyDecorators(
+    Transform(({ value }) => parseBoolean(value as string) ?? value),
+    IsBoolean({ message: '$property must be true or false' }),
+  );
+}
+
+function isLoopback(host: string): boolean {
+  return isIPv4(host) ? host.startsWith('127.') : /^(localhost|::1)$/i.test(host);
+}
+
 /** The wallet's own part of `.env.example`. The library reads and checks the rest. */
 export class Settings {
   @IsString()
   readonly HOST: string = '127.0.0.1';
+
+  @IsBooleanText()
+  readonly ALLOW_REMOTE_CLIENTS: boolean = false;
 
   @Type(() => Number)
   @Max(65_535)
@@ -44,8 +60,7 @@ export class Settings {
   @IsInt()
   readonly PAYMENT_MAX_CALLS: number = 10;
 
-  @Transform(({ value }) => parseBoolean(value as string) ?? value)
-  @IsBoolean({ message: '$property must be true or false' })
+  @IsBooleanText()
   readonly PAYOUT_WORKER: boolean = true;
 }
 
@@ -58,6 +73,12 @@ export function readSettings(config: LockConfigSource): Settings {
   const problems = validateSync(settings, { stopAtFirstError: true }).flatMap((error) =>
     Object.values(error.constraints ?? {}),
   );
+  if (!settings.ALLOW_REMOTE_CLIENTS && !isLoopback(settings.HOST)) {
+    problems.push(
+      'HOST must be a loopback address, since the wallet has no authentication and anybody who ' +
+        'reaches it can move money. To listen there all the same, set ALLOW_REMOTE_CLIENTS=true',
+    );
+  }
   if (problems.length > 0) throw new Error(`Bad settings: ${problems.join('; ')}.`);
   return settings;
 }

@@ -1,24 +1,19 @@
-import { Logger, Module, type OnApplicationShutdown } from '@nestjs/common';
+import { Module, type OnApplicationShutdown } from '@nestjs/common';
+import { Pool } from 'pg';
 import { Settings } from '../config/settings.js';
 import { Database } from './database.js';
-import { PooledDatabase } from './pooled-database.js';
+import { openPool } from './open-pool.js';
 
-async function openDatabase({ DATABASE_URL }: Settings): Promise<Database> {
-  if (DATABASE_URL) return new PooledDatabase(DATABASE_URL);
-  new Logger('Database').warn('DATABASE_URL is not set. Using PGlite, which forgets all on exit.');
-  const { EmbeddedDatabase } = await import('./embedded-database.js');
-  return new EmbeddedDatabase();
-}
-
+/** The lock module finds the pool among the providers, and fences what lock holders run on it. */
 @Module({
-  providers: [{ provide: Database, inject: [Settings], useFactory: openDatabase }],
+  providers: [{ provide: Pool, inject: [Settings], useFactory: openPool }, Database],
   exports: [Database],
 })
 export class DatabaseModule implements OnApplicationShutdown {
-  constructor(private readonly database: Database) {}
+  constructor(private readonly pool: Pool) {}
 
   /** The library has let locked work finish by now, even work whose client has hung up. */
   onApplicationShutdown(): Promise<void> {
-    return this.database.close();
+    return this.pool.end();
   }
 }

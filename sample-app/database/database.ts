@@ -1,29 +1,37 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { Injectable } from '@nestjs/common';
+import { Pool } from 'pg';
 
 export interface Queryable {
   query<Row>(sql: string, values?: unknown[]): Promise<{ rows: Row[] }>;
 }
 
-export type Work<T> = (tx: Queryable) => Promise<T>;
+/** `pg` returns a bigint as text. */
+export type BigIntColumn = string;
 
-/** `pg` returns a bigint as text, and PGlite as a number. */
-export type BigIntColumn = string | number;
+/** What the wallet needs of PostgreSQL. */
+@Injectable()
+export class Database implements Queryable {
+  constructor(private readonly pool: Pool) {}
 
-const openTransaction = new AsyncLocalStorage<Queryable>();
-
-/** Whether the calling code runs inside `Database.transaction`. */
-export function inTransaction(): boolean {
-  return openTransaction.getStore() !== undefined;
-}
-
-/** What the wallet needs of PostgreSQL, and the token to inject it by. */
-export abstract class Database implements Queryable {
-  abstract query<Row>(sql: string, values?: unknown[]): Promise<{ rows: Row[] }>;
-  abstract close(): Promise<void>;
-  protected abstract runTransaction<T>(work: Work<T>): Promise<T>;
+  query<Row>(sql: string, values?: unknown[]): Promise<{ rows: Row[] }> {
+    return this.pool.query<Row & object>(sql, values);
+  }
 
   /** Commits if `work` returns, and rolls back if it throws. */
-  transaction<T>(work: Work<T>): Promise<T> {
-    return this.runTransaction((tx) => openTransaction.run(tx, work, tx));
+  async transaction<T>(work: (tx: Queryable) => Promise<T>): Promise<T> {
+    const client = await this.pool.connect();
+    try {
+      await client.query('BEGIN');
+      const result = await work(client);
+      await client.query('COMMIT');
+      client.release();
+      return result;
+    } catch (error) {
+      await client.query('ROLLBACK').then(
+        () => client.release(),
+        (broken: Error) => client.release(broken),
+      );
+      throw error;
+    }
   }
 }

@@ -1,4 +1,4 @@
-import { Controller, Get } from '@nestjs/common';
+import { Controller, Get, Logger } from '@nestjs/common';
 import {
   HealthCheck,
   type HealthCheckResult,
@@ -10,6 +10,8 @@ import { Database } from '../database/database.js';
 
 @Controller('health')
 export class HealthController {
+  private readonly logger = new Logger('Health');
+
   constructor(
     private readonly health: HealthCheckService,
     private readonly indicators: HealthIndicatorService,
@@ -21,7 +23,11 @@ export class HealthController {
   @HealthCheck()
   check(): Promise<HealthCheckResult> {
     const ping = async (): Promise<void> => {
-      await this.database.query('SELECT 1');
+      await this.database.query('SELECT 1').catch((error: unknown) => {
+        // This route is public, and the driver's message names the server or the user.
+        this.logger.warn(`The database is down. ${String(error)}`);
+        throw new Error('The database did not answer.');
+      });
     };
     return this.health.check([
       () => this.lock.isHealthy('lock'),

@@ -11,21 +11,18 @@ export class PaymentsService {
     private readonly settings: Settings,
   ) {}
 
-  approve(amount: number, signal: AbortSignal): Promise<void> {
-    return this.capped(() => this.provider.approve(amount), signal);
+  approve(amount: number): Promise<void> {
+    return this.capped(() => this.provider.approve(amount));
   }
 
-  payOut(reference: string, amount: number, signal: AbortSignal): Promise<'paid' | 'declined'> {
-    return this.capped(() => this.provider.payOut(reference, amount), signal);
+  payOut(reference: string, amount: number): Promise<'paid' | 'declined'> {
+    return this.capped(() => this.provider.payOut(reference, amount));
   }
 
   /** A semaphore caps the calls that all instances together have open with the provider. */
-  private capped<T>(call: () => Promise<T>, signal: AbortSignal): Promise<T> {
+  private capped<T>(call: () => Promise<T>): Promise<T> {
     return this.locks.withLock('payment-provider', call, {
       limit: this.settings.PAYMENT_MAX_CALLS,
-      signal,
-      // The provider's answer stands, even if the permit ran out meanwhile.
-      onLost: 'return',
     });
   }
 }

@@ -1,8 +1,8 @@
 import { setTimeout } from 'node:timers/promises';
 import { Inject, Injectable, Logger } from '@nestjs/common';
 import { LockService } from 'nestjs-distributed-lock';
-import { type Lock, LockLostError, type LockMethods } from 'nestjs-distributed-lock/core';
-import { FENCED } from '../config/lock-options.js';
+import { LockLostError, type LockMethods } from 'nestjs-distributed-lock/core';
+import { Database } from '../database/database.js';
 import { PaymentsService } from '../payments/payments.service.js';
 import { AccountsRepository } from '../wallet/accounts.repository.js';
 import { type Payout, type PayoutJob, PayoutsRepository } from './payouts.repository.js';
@@ -17,6 +17,7 @@ export class PayoutWorker {
 
   constructor(
     @Inject(LockService) private readonly locks: LockMethods,
+    private readonly database: Database,
     private readonly accounts: AccountsRepository,
     private readonly payouts: PayoutsRepository,
     private readonly payments: PaymentsService,
@@ -41,21 +42,21 @@ export class PayoutWorker {
 
   /** Safe to call for one job any number of times, also at once. */
   async finish({ payout, ticket }: PayoutJob): Promise<void> {
-    const send = (lock: Lock): Promise<void> => this.send(payout, lock);
+    const send = (): Promise<void> => this.send(payout);
     try {
-      if (ticket) return await this.locks.resume(ticket, send, FENCED);
+      if (ticket) return await this.locks.resume(ticket, send);
     } catch (error) {
       if (!(error instanceof LockLostError)) throw error;
     }
     // The ticket has expired, or an earlier try used it up. The payout may still be owed.
-    await this.locks.withLock(this.locks.userAssetKey(payout.userId), send, FENCED);
+    await this.locks.withLock(this.locks.userAssetKey(payout.userId), send);
   }
 
-  private async send({ id, userId, amount }: Payout, lock: Lock): Promise<void> {
+  private async send({ id, userId, amount }: Payout): Promise<void> {
     if ((await this.payouts.find(id))?.status !== 'pending') return;
     // After a crash between these two steps, the next try asks again under the same reference.
-    const status = await this.payments.payOut(id, amount, lock.signal);
-    await this.accounts.fenced([userId], async (tx) => {
+    const status = await this.payments.payOut(id, amount);
+    await this.database.transaction(async (tx) => {
       const isFirst = await this.payouts.settle(tx, id, status);
       if (isFirst && status === 'declined') await this.accounts.book(tx, 'refund', userId, amount);
     });

@@ -1,6 +1,6 @@
 import { Injectable, Logger } from '@nestjs/common';
 import { LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
-import { FENCED } from '../config/lock-options.js';
+import { Database } from '../database/database.js';
 import { AccountsRepository } from '../wallet/accounts.repository.js';
 import type { SaveReply } from '../wallet/idempotency.service.js';
 import { type Payout, PayoutsRepository } from './payouts.repository.js';
@@ -12,20 +12,25 @@ export class PayoutsService {
 
   constructor(
     private readonly locks: LockService,
+    private readonly database: Database,
     private readonly accounts: AccountsRepository,
     private readonly payouts: PayoutsRepository,
   ) {}
 
-  /** Takes the money from the wallet, and leaves the user locked until a worker has sent it. */
-  @WithUserAssetLock('userId', FENCED)
+  /**
+   * The debit reserves the money, so nobody can spend it even if the ticket expires. The hand-over
+   * only keeps the user's other payments behind this one until a worker has sent it.
+   */
+  @WithUserAssetLock('userId')
   async request(userId: number, amount: number, save: SaveReply): Promise<Payout> {
-    const payout = await this.accounts.fenced([userId], async (tx) => {
+    const payout = await this.database.transaction(async (tx) => {
       await this.accounts.book(tx, 'payout', userId, -amount);
       return save(tx, await this.payouts.add(tx, userId, amount));
     });
     try {
       const ticket = await this.locks.current(this.locks.userAssetKey(userId)).handOver();
-      await this.payouts.attachTicket(payout.id, ticket);
+      // The lock is the ticket's now, so this write is no part of the locked work.
+      await this.locks.detached(() => this.payouts.attachTicket(payout.id, ticket));
     } catch (error) {
       // The payout is booked, so the request has succeeded. The worker will take the lock anew.
       this.logger.warn(`Payout ${payout.id} has no ticket. ${String(error)}`);

@@ -1,8 +1,7 @@
 import { BadRequestException, HttpException, HttpStatus, Injectable } from '@nestjs/common';
 import { lockKey, LockService } from 'nestjs-distributed-lock';
-import { FENCED } from '../config/lock-options.js';
 import { Database, type Queryable } from '../database/database.js';
-import { KeyReusedException, StaleTokenException } from './wallet.exceptions.js';
+import { KeyReusedException } from './wallet.exceptions.js';
 
 /** Call it in the payment's transaction, so that both are kept or neither. It returns `reply`. */
 export type SaveReply = <T>(tx: Queryable, reply: T) => Promise<T>;
@@ -43,7 +42,7 @@ export class IdempotencyService {
         const first = await this.find(key);
         return first ? (replay(first, request) as T) : this.payAndSave(key, request, pay);
       },
-      { ...FENCED, waitMs: REPEAT_WAIT_MS, template: 'request:#{key}' },
+      { waitMs: REPEAT_WAIT_MS, template: 'request:#{key}' },
     );
   }
 
@@ -75,13 +74,10 @@ export class IdempotencyService {
   }
 
   private async save(tx: Queryable, key: string, { request, refused, body }: Reply): Promise<void> {
-    const { rows } = await tx.query(
-      `INSERT INTO replies (idempotency_key, request, refused, body) VALUES ($1, $2, $3, $4)
-       ON CONFLICT DO NOTHING RETURNING saved_at`,
+    await tx.query(
+      'INSERT INTO replies (idempotency_key, request, refused, body) VALUES ($1, $2, $3, $4)',
       [key, request, refused, body],
     );
-    // Two requests ran, so one had lost the lock. The primary key lets only one of them commit.
-    if (!rows[0]) throw new StaleTokenException();
   }
 }
 

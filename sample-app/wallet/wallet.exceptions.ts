@@ -19,12 +19,6 @@ export class BalanceLimitException extends WalletException {
   }
 }
 
-export class StaleTokenException extends WalletException {
-  constructor() {
-    super(HttpStatus.CONFLICT, 'STALE_TOKEN', 'A later request overtook this one. Try again.');
-  }
-}
-
 export class KeyReusedException extends WalletException {
   constructor() {
     super(

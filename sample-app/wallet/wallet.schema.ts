@@ -5,7 +5,7 @@ export const WALLET_SCHEMA = [
   `CREATE TABLE accounts (
      user_id bigint PRIMARY KEY,
      balance bigint NOT NULL DEFAULT 0 CHECK (balance BETWEEN 0 AND ${Number.MAX_SAFE_INTEGER}),
-     fence bigint NOT NULL -- the token of the last lock holder that read this row
+     fence bigint NOT NULL -- only earlier releases use it
    )`,
   `CREATE TABLE entries (
      id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -15,6 +15,7 @@ export const WALLET_SCHEMA = [
      booked_at timestamptz NOT NULL DEFAULT now()
    )`,
   'CREATE INDEX entries_by_user ON entries (user_id, id)',
+  // Earlier releases share this table. Without it, the library would create its own.
   fenceSchema('postgres'),
   `CREATE TABLE replies (
      idempotency_key text PRIMARY KEY,
@@ -32,4 +33,5 @@ export const WALLET_SCHEMA = [
      due_at timestamptz NOT NULL -- when a worker may next take it
    )`,
   `CREATE INDEX payouts_due ON payouts (due_at) WHERE status = 'pending'`,
+  'ALTER TABLE accounts ALTER fence SET DEFAULT 0',
 ];

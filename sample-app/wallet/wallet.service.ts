@@ -1,6 +1,6 @@
 import { BadRequestException, Injectable } from '@nestjs/common';
-import { LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
-import { FENCED } from '../config/lock-options.js';
+import { WithUserAssetLock } from 'nestjs-distributed-lock';
+import { Database } from '../database/database.js';
 import { PaymentsService } from '../payments/payments.service.js';
 import { AccountsRepository } from './accounts.repository.js';
 import type { SaveReply } from './idempotency.service.js';
@@ -12,33 +12,33 @@ import type { Statement, Transfer, Wallet } from './wallet.types.js';
 @Injectable()
 export class WalletService {
   constructor(
-    private readonly locks: LockService,
+    private readonly database: Database,
     private readonly accounts: AccountsRepository,
     private readonly payments: PaymentsService,
   ) {}
 
-  @WithUserAssetLock('userId', FENCED)
+  @WithUserAssetLock('userId')
   async deposit(userId: number, amount: number, save: SaveReply): Promise<Wallet> {
     await this.approve(userId, amount);
-    return this.accounts.fenced([userId], async (tx) =>
+    return this.database.transaction(async (tx) =>
       save(tx, await this.accounts.book(tx, 'deposit', userId, amount)),
     );
   }
 
-  @WithUserAssetLock('userId', FENCED)
+  @WithUserAssetLock('userId')
   async withdraw(userId: number, amount: number, save: SaveReply): Promise<Wallet> {
     await this.approve(userId, -amount);
-    return this.accounts.fenced([userId], async (tx) =>
+    return this.database.transaction(async (tx) =>
       save(tx, await this.accounts.book(tx, 'withdrawal', userId, -amount)),
     );
   }
 
   /** Takes both locks in one call, so the opposite transfer can't deadlock with it. */
-  @WithUserAssetLock(['dto.from', 'dto.to'], FENCED)
+  @WithUserAssetLock(['dto.from', 'dto.to'])
   async transfer(dto: TransferDto, save: SaveReply): Promise<Transfer> {
     if (dto.from === dto.to) throw new BadRequestException('from and to must differ');
     await this.approve(dto.from, -dto.amount);
-    return this.accounts.fenced([dto.from, dto.to], async (tx) => {
+    return this.database.transaction(async (tx) => {
       const from = await this.accounts.book(tx, 'transfer', dto.from, -dto.amount);
       const to = await this.accounts.book(tx, 'transfer', dto.to, dto.amount);
       return save(tx, { from, to });
@@ -62,7 +62,6 @@ export class WalletService {
     if (change < 0 && (await this.accounts.balance(userId)) < -change) {
       throw new InsufficientFundsException();
     }
-    const { signal } = this.locks.current(this.locks.userAssetKey(userId));
-    await this.payments.approve(Math.abs(change), signal);
+    await this.payments.approve(Math.abs(change));
   }
 }

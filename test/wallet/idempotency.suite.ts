@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { expect, it, jest } from '@jest/globals';
 import { PaymentProvider } from '../../sample-app/payments/payment.provider.js';
-import { AccountsRepository } from '../../sample-app/wallet/accounts.repository.js';
 import { IdempotencyService } from '../../sample-app/wallet/idempotency.service.js';
-import { app, locks, refusal, stallNext, userWith, wallet } from './stage.js';
+import { app, locks, refusal, stallNext, stallNextBooking, userWith, wallet } from './stage.js';
 
 export function idempotencySuite() {
   it.each([
@@ -48,9 +47,9 @@ export function idempotencySuite() {
     expect((await wallet.deposit(user, 5, key)).body.balance).toBe(105);
   });
 
-  it('book once even if the first request commits after a repeat took its locks', async () => {
+  it('book once even if the first request goes on after a repeat took its locks', async () => {
     const [user, key] = [await userWith(100), randomUUID()];
-    const firstWrite = stallNext(AccountsRepository, 'fenced');
+    const firstWrite = stallNextBooking();
     const first = wallet.deposit(user, 5, key);
     await firstWrite.reached;
     await Promise.all([locks.forceUnlock(`request:${key}`), locks.forceUnlock(`asset:${user}`)]);
@@ -59,10 +58,22 @@ export function idempotencySuite() {
     await approval.reached;
 
     firstWrite.resume();
-    expect(await first).toEqual({ status: 201, body: { userId: user, balance: 105 } });
+    expect(await first).toMatchObject(refusal(409, 'LOCK_STALE'));
     approval.resume();
-    expect(await repeat).toMatchObject(refusal(409, 'STALE_TOKEN'));
-    expect(await wallet.deposit(user, 5, key)).toEqual(await first);
+    expect(await repeat).toEqual({ status: 201, body: { userId: user, balance: 105 } });
+    expect(await wallet.deposit(user, 5, key)).toEqual(await repeat);
+    expect(await wallet.balance(user)).toBe(105);
+  });
+
+  it('refuse a first request that goes on after its repeat has booked', async () => {
+    const [user, key] = [await userWith(100), randomUUID()];
+    const firstWrite = stallNextBooking();
+    const first = wallet.deposit(user, 5, key);
+    await firstWrite.reached;
+    await Promise.all([locks.forceUnlock(`request:${key}`), locks.forceUnlock(`asset:${user}`)]);
+    expect((await wallet.deposit(user, 5, key)).status).toBe(201);
+    firstWrite.resume();
+    expect(await first).toMatchObject(refusal(409, 'LOCK_STALE'));
     expect(await wallet.balance(user)).toBe(105);
   });
 

@@ -97,22 +97,19 @@ it.each([
   async (count, _store, settings) => {
     const run = await runLoad({ requests: REQUESTS.slice(0, count), settings });
     expectSoundBooks(run);
-    // Two holders at once would show as STALE_TOKEN, and a deadlock as LOCK_TIMEOUT.
+    // Two holders at once would show as LOCK_STALE, and a deadlock as LOCK_TIMEOUT.
     expect(Object.keys(run.outcomes).sort()).toEqual(['INSUFFICIENT_FUNDS', 'booked']);
     expect(run.outcomes.booked).toBeGreaterThan(count / 4);
   },
   TIMEOUT_MS,
 );
 
-it.each([
-  ['as it is', []],
-  ['by locks.fence alone', ['no-row-fence']],
-])(
-  'keeps the books %s when holders are paused past their leases',
-  async (_how, faults) => {
-    const run = await runWithPauses(...faults);
+it(
+  'keeps the books when holders are paused past their leases',
+  async () => {
+    const run = await runWithPauses();
     expectSoundBooks(run);
-    expect(Object.keys(run.outcomes)).toEqual(expect.arrayContaining(['booked', 'STALE_TOKEN']));
+    expect(Object.keys(run.outcomes)).toEqual(expect.arrayContaining(['booked', 'LOCK_STALE']));
   },
   TIMEOUT_MS,
 );
@@ -120,9 +117,8 @@ it.each([
 it(
   'loses money under the same pauses with fencing taken out',
   async () => {
-    const { acknowledged, balances, entries } = await runWithPauses('no-fence', 'no-row-fence');
-    expect(entries).toEqual(acknowledged);
-    expect(balances).not.toEqual(acknowledged);
+    const { balances, entries } = await runWithPauses('no-fence');
+    expect(balances).not.toEqual(entries);
   },
   TIMEOUT_MS,
 );

@@ -3,9 +3,17 @@ import { beforeEach, expect, it, jest } from '@jest/globals';
 import { PaymentProvider } from '../../sample-app/payments/payment.provider.js';
 import { PayoutWorker } from '../../sample-app/payouts/payout.worker.js';
 import { PayoutsRepository } from '../../sample-app/payouts/payouts.repository.js';
-import { AccountsRepository } from '../../sample-app/wallet/accounts.repository.js';
 import { until } from '../support/wait.mjs';
-import { app, database, locks, redis, refusal, stallNext, userWith, wallet } from './stage.js';
+import {
+  app,
+  database,
+  locks,
+  redis,
+  refusal,
+  stallNextBooking,
+  userWith,
+  wallet,
+} from './stage.js';
 
 const DECLINED = 2_000_000;
 
@@ -79,9 +87,10 @@ export function payoutsSuite() {
     expect(await jobOf(payout)).toBeUndefined();
   });
 
-  it('pay after the ticket has expired', async () => {
+  it('keep the money reserved after the ticket has expired, and pay', async () => {
     const { user, payout, job } = await requested(100, 60);
     await redis.client.pexpire(`lock:asset:${user}`, 1);
+    expect(await wallet.withdraw(user, 41)).toMatchObject(refusal(422, 'INSUFFICIENT_FUNDS'));
     expect((await wallet.withdraw(user, 40)).body.balance).toBe(0);
     await finish(job);
     expect(await wallet.payoutStatus(payout.id)).toBe('paid');
@@ -89,7 +98,7 @@ export function payoutsSuite() {
 
   it('pay when the request lost its lock before it could hand over', async () => {
     const user = await userWith(100);
-    const write = stallNext(AccountsRepository, 'fenced');
+    const write = stallNextBooking();
     const reply = wallet.payOut(user, 60);
     await write.reached;
     await locks.forceUnlock(`asset:${user}`);
@@ -101,15 +110,15 @@ export function payoutsSuite() {
     expect(await wallet.payoutStatus(payout.id)).toBe('paid');
   });
 
-  it('refund once when a worker that lost its lock commits just before its successor', async () => {
+  it('refund once when a worker that lost its lock goes on just before its successor', async () => {
     const { user, payout, job } = await requested(DECLINED, DECLINED);
-    const firstWrite = stallNext(AccountsRepository, 'fenced');
+    const firstWrite = stallNextBooking();
     const first = finish(job);
     await firstWrite.reached;
     await locks.forceUnlock(`asset:${user}`);
     payOut.mockImplementationOnce(async () => {
       firstWrite.resume();
-      await first;
+      await expect(first).rejects.toMatchObject({ code: 'LOCK_STALE' });
       return 'declined';
     });
     await finish(job);

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { parseEnv } from 'node:util';
 import { expect, it } from '@jest/globals';
-import { lockOptions } from '../../sample-app/config/lock-options.js';
+import { lockOptionsFromConfig } from 'nestjs-distributed-lock/postgres';
 import { readSettings, Settings } from '../../sample-app/config/settings.js';
 
 const example = parseEnv(readFileSync('.env.example', 'utf8'));
@@ -10,7 +10,7 @@ const configOf = (env) => ({ get: (name) => env[name] });
 it('gives the defaults for .env.example, and for blanks', () => {
   expect(readSettings(configOf(example))).toEqual(new Settings());
   expect(readSettings(configOf({ HOST: ' ', PORT: '' }))).toEqual(new Settings());
-  expect(lockOptions(configOf(example)).redis).toBeUndefined();
+  expect(lockOptionsFromConfig(configOf(example)).redis).toBeUndefined();
 });
 
 it('lists in .env.example exactly the variables that are read', () => {
@@ -26,7 +26,7 @@ it('lists in .env.example exactly the variables that are read', () => {
   for (const address of addresses) {
     const config = { get: (name) => read.add(name) && { ...example, ...address }[name] };
     readSettings(config);
-    lockOptions(config);
+    lockOptionsFromConfig(config);
   }
   expect(read).toEqual(new Set(Object.keys(example)));
 });
@@ -36,6 +36,18 @@ it('reads numbers and booleans from text', () => {
     configOf({ PORT: ' 8080 ', PAYMENT_LATENCY_MS: '0', PAYOUT_WORKER: 'False' }),
   );
   expect(settings).toMatchObject({ PORT: 8080, PAYMENT_LATENCY_MS: 0, PAYOUT_WORKER: false });
+});
+
+it.each(['0.0.0.0', '::', '192.0.2.1', '127.example.com'])(
+  'takes HOST=%s only if told to',
+  (HOST) => {
+    expect(() => readSettings(configOf({ HOST }))).toThrow('set ALLOW_REMOTE_CLIENTS=true');
+    expect(readSettings(configOf({ HOST, ALLOW_REMOTE_CLIENTS: 'true' })).HOST).toBe(HOST);
+  },
+);
+
+it.each(['localhost', '::1', '127.0.0.2'])('takes the loopback address %s', (HOST) => {
+  expect(readSettings(configOf({ HOST })).HOST).toBe(HOST);
 });
 
 it.each([

@@ -68,6 +68,9 @@ export function stallNext(provider, method) {
   return { reached: reached.promise, resume: resumed.open };
 }
 
+/** Stalls the next payment after it has read what it needs, just before its transaction. */
+export const stallNextBooking = () => stallNext(Database, 'transaction');
+
 export const waiters = (key, count) =>
   until(async () => (await locks.inspect(key))?.waiting === count);
 export const refusal = (status, code) => ({ status, body: { statusCode: status, code } });

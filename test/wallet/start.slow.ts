@@ -13,14 +13,15 @@ import { killWallets, startWallet } from './wallet-process.mjs';
 
 postgresPrograms();
 const PATH = process.env.PATH + delimiter + dirname(redisBinary());
-let postgres, database;
+let postgres, database, redis, env;
 
 beforeAll(async () => {
-  postgres = await startPostgres();
+  [postgres, redis] = await Promise.all([startPostgres(), startRedis()]);
   database = await postgres.createDatabase();
+  env = { REDIS_URL: redis.url, DATABASE_URL: database.url };
 });
 afterEach(killWallets);
-afterAll(() => postgres.stop());
+afterAll(() => Promise.all([postgres.stop(), redis.stop()]));
 
 const privateRedisOf = (wallet) =>
   new URL(/private redis-server at (\S+)/.exec(wallet.output())[1]);
@@ -46,11 +47,7 @@ it('serves its curl line on .env.example as it is, and leaves no Redis even if k
 }, 60_000);
 
 it('finishes a running payment on Ctrl-C, and then stops its Redis', async () => {
-  const wallet = await startWallet({
-    PATH,
-    DATABASE_URL: database.url,
-    PAYMENT_LATENCY_MS: '1000',
-  });
+  const wallet = await startWallet({ PATH, PAYMENT_LATENCY_MS: '1000' });
   const client = new Redis(privateRedisOf(wallet).href);
   const deposit = wallet.deposit(1, 500);
   await until(() => client.exists('lock:asset:1'));
@@ -64,17 +61,11 @@ it('finishes a running payment on Ctrl-C, and then stops its Redis', async () =>
 });
 
 it('books a running payment on shutdown, although its client has hung up', async () => {
-  const wallet = await startWallet({
-    PATH,
-    DATABASE_URL: database.url,
-    PAYMENT_LATENCY_MS: '1000',
-  });
-  const client = new Redis(privateRedisOf(wallet).href);
+  const wallet = await startWallet({ ...env, PAYMENT_LATENCY_MS: '1000' });
   const headers = { 'content-type': 'application/json' };
   const deposit = request(`${wallet.url}/wallets/5/deposit`, { method: 'POST', headers });
   deposit.on('error', () => {}).end('{"amount":500}');
-  await until(() => client.exists('lock:asset:5'));
-  client.disconnect();
+  await until(() => redis.client.exists('lock:asset:5'));
   deposit.destroy();
 
   wallet.signal('SIGTERM');
@@ -85,10 +76,15 @@ it('books a running payment on shutdown, although its client has hung up', async
 });
 
 it('uses the memory store when no redis-server is installed, and says so', async () => {
-  const wallet = await startWallet({ PATH: '/nowhere', DATABASE_URL: database.url });
+  const wallet = await startWallet({ PATH: '/nowhere' });
   expect(wallet.output()).toContain('Using the memory store');
   await Promise.all([wallet.deposit(2, 1), wallet.deposit(2, 10), wallet.deposit(2, 100)]);
   expect(await wallet.balance(2)).toBe(111);
+});
+
+it('does not boot on a database that others may share, without a lock store', async () => {
+  const boot = startWallet({ PATH, DATABASE_URL: database.url });
+  await expect(boot).rejects.toThrow(/Exited with 1:.*set REDIS_URL, or set LOCK_DATABASE_URL/s);
 });
 
 it('does not boot, and starts no stand-in, when the configured Redis is down', async () => {
@@ -98,14 +94,14 @@ it('does not boot, and starts no stand-in, when the configured Redis is down', a
 });
 
 it('uses the Redis in .env, and outlives dropped database connections', async () => {
-  const redis = await startRedis({ password: 'p#ss word' });
+  const guarded = await startRedis({ password: 'p#ss word' });
   try {
-    const envFile = `REDIS_HOST=127.0.0.1\nREDIS_PORT=${redis.port}\nREDIS_PASSWORD='p#ss word'`;
+    const envFile = `REDIS_HOST=127.0.0.1\nREDIS_PORT=${guarded.port}\nREDIS_PASSWORD='p#ss word'`;
     const wallet = await startWallet(
       { DATABASE_URL: database.url, LOCK_WAIT_MS: '0', PAYOUT_WORKER: 'false' },
       { envFile },
     );
-    await redis.client.hset('lock:asset:3', 'another-service:1', 1);
+    await guarded.client.hset('lock:asset:3', 'another-service:1', 1);
     expect((await wallet.deposit(3, 1)).body.code).toBe('LOCK_TIMEOUT');
 
     await database.query(
@@ -116,6 +112,16 @@ it('uses the Redis in .env, and outlives dropped database connections', async ()
     await until(async () => (await wallet.get('/health')).status === 200);
     expect((await wallet.deposit(4, 1)).status).toBe(201);
   } finally {
-    await redis.stop();
+    await guarded.stop();
   }
+});
+
+it('names no address on /health when the database is down', async () => {
+  const wallet = await startWallet({ ...env, PAYOUT_WORKER: 'false' });
+  await postgres.kill();
+  await until(() => wallet.output().includes('Lost a connection'));
+  const { status, body } = await wallet.get('/health');
+  await postgres.restart();
+  expect([status, body.error.database.status]).toEqual([503, 'down']);
+  expect(JSON.stringify(body)).not.toContain('127.0.0.1');
 });

@@ -233,6 +233,7 @@ it('is unhealthy and books nothing while Redis is down, and recovers with it', a
   const [health, withdrawal] = await Promise.all([wallet.get('/health'), wallet.withdraw(user, 1)]);
   expect(health).toMatchObject({ status: 503, body: { error: { lock: { status: 'down' } } } });
   expect(withdrawal).toMatchObject(refusal(503, 'LOCK_UNAVAILABLE'));
+  expect(JSON.stringify([health, withdrawal])).not.toContain('127.0.0.1');
 
   await redis.restart();
   await until(async () => (await wallet.get('/health')).status === 200);
