@@ -71,5 +71,4 @@ for (const [name, row] of Object.entries(SUITES[suite])) {
 }
 console.table({ ...table, total });
 console.log(`Seed ${seed}: ${total.violations} violations in ${Math.round(process.uptime())} s.`);
-// Every server and worker has ended by now, but this process may still have a timer.
-process.exit(total.violations > 0 ? 1 : 0);
+process.exitCode = total.violations > 0 ? 1 : 0;
