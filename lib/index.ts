@@ -31,13 +31,16 @@ export {
   LockKeyError,
   LockLostError,
   LockNotHeldError,
+  LockRepeatedError,
   LockTimeoutError,
   LockUnavailableError,
   StaleTokenError,
 } from './core/errors.js';
 export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
 export { fenceSchema } from './fencing/table.js';
-export type { LockMethods } from './core/lock-methods.js';
+export type { WithLockOptions } from './fencing/idempotency.js';
+export type { IdempotencyKeySource } from './nest/decorators/idempotency-key.js';
+export type { LockMethods } from './setup/lock-methods.js';
 export type {
   FenceTransaction,
   HandOverOptions,

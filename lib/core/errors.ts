@@ -3,6 +3,7 @@ export type LockErrorCode =
   | 'LOCK_UNAVAILABLE'
   | 'LOCK_LOST'
   | 'LOCK_STALE'
+  | 'LOCK_REPEATED'
   | 'LOCK_KEY'
   | 'LOCK_NOT_HELD'
   | 'LOCK_CONFIG';
@@ -49,10 +50,16 @@ export class LockLostError extends LockError {
   }
 }
 
-/** The database refused a fenced transaction, because a later holder of the lock has been there. */
+/** A later holder of the lock has been to the database. Nothing of the call was stored. */
 export class StaleTokenError extends LockError {
   override readonly name = 'StaleTokenError';
   readonly code = 'LOCK_STALE';
+}
+
+/** The call's idempotency key has been used, and the first call's result can't be given for it. */
+export class LockRepeatedError extends LockError {
+  override readonly name = 'LockRepeatedError';
+  readonly code = 'LOCK_REPEATED';
 }
 
 /** A key or id is missing, empty or unusable. */

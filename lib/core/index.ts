@@ -13,13 +13,15 @@ export {
   LockKeyError,
   LockLostError,
   LockNotHeldError,
+  LockRepeatedError,
   LockTimeoutError,
   LockUnavailableError,
   StaleTokenError,
 } from './errors.js';
 export { LOCK_CHANNELS, type LockEvent } from './events.js';
 export { fenceSchema } from '../fencing/table.js';
-export type { LockMethods } from './lock-methods.js';
+export type { WithLockOptions } from '../fencing/idempotency.js';
+export type { LockMethods } from '../setup/lock-methods.js';
 export type {
   FenceTransaction,
   HandOverOptions,

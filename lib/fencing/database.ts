@@ -4,9 +4,9 @@ import type { Client } from './clients/libraries.js';
 import { Patches } from './clients/patches.js';
 import { contexts } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { isAnswer, readTokens } from './protocol.js';
+import { isAnswer, readTokens, rewrite } from './protocol.js';
 import type { Session } from './session.js';
-import type { FenceTable, Wire } from './sql/dialect.js';
+import type { FenceTable, TableSetUp, Wire } from './sql/dialect.js';
 import { within } from './time-limit.js';
 
 /** A deleted row refuses nobody, so no paused process may outlast this. */
@@ -35,7 +35,9 @@ export class Database {
   readonly hooked: Promise<void>;
   /** Until the last engine has closed. */
   isHooked = true;
-  private table: FenceTable | undefined;
+  /** Unless the boot has found otherwise. */
+  isReachable = true;
+  table: FenceTable | undefined;
   /** It had no table and could make none. It is asked again, since a replica can be promoted. */
   private readOnlyUntil = 0;
 
@@ -98,54 +100,61 @@ export class Database {
     });
   }
 
-  /** Writes a hold's row again. It fails if a later holder has. */
-  async touch(claim: Claim): Promise<void> {
-    await this.borrow(async (session) => {
-      const table = await this.tableFor(session);
-      const [check] = table.check({ written: [claim], shared: [], onlyIfWritten: false });
-      await session.wire.query(check!);
-      claim.owesWrite = false;
-    });
+  touch(claim: Claim): Promise<void> {
+    return this.borrow((session) => rewrite(session, claim));
   }
 
   /** Deletes old rows, one at a time so that it can't deadlock, and gives up the connection often. */
   async prune(mayGoOn: () => boolean): Promise<void> {
-    for (let after: string | undefined = ''; after !== undefined && mayGoOn();) {
-      after = await this.borrow(async (session): Promise<string | undefined> => {
-        const { wire } = session;
-        const { name } = await this.tableFor(session);
-        const isOld = `fenced_at < ${wire.dialect.now} - INTERVAL '${KEEP_DAYS}' DAY`;
-        const page = await wire.query(`SELECT key_hash FROM ${name}
+    const table = this.table ?? (await this.prepare());
+    if (!table) return;
+    const { records } = table;
+    const tables = [[table.name, `fenced_at < ${table.now} - INTERVAL '${KEEP_DAYS}' DAY`]];
+    const hasRecords = await this.borrow(({ wire }) => wire.query(records.exists));
+    if (hasRecords.length > 0) tables.push([records.name, records.isExpired]);
+    for (const [name, isOld] of tables) {
+      for (let after: string | undefined = ''; after !== undefined && mayGoOn();) {
+        after = await this.borrow(async ({ wire }): Promise<string | undefined> => {
+          const page = await wire.query(`SELECT key_hash FROM ${name}
 WHERE key_hash > '${after}' AND ${isOld} ORDER BY key_hash LIMIT ${ROWS_A_PAGE}`);
-        // What another program has put in the table must not become SQL.
-        const hashes = page.filter((hash) => /^[\da-f]+$/.test(hash));
-        for (const hash of hashes) {
-          await wire.query(`DELETE FROM ${name} WHERE key_hash = '${hash}' AND ${isOld}`);
-        }
-        return hashes.at(-1);
-      });
+          // What another program has put in the table must not become SQL.
+          const hashes = page.filter((hash) => /^[\da-f]+$/.test(hash));
+          for (const hash of hashes) {
+            await wire.query(`DELETE FROM ${name} WHERE key_hash = '${hash}' AND ${isOld}`);
+          }
+          return hashes.at(-1);
+        });
+      }
     }
   }
 
-  /** Has the library send a statement, and runs `action` on the connection that it picks for that. */
-  private async borrow<T>(action: (session: Session) => Promise<T>): Promise<T> {
+  /** Runs `action` on a connection that is in no transaction. */
+  borrow<T>(action: (session: Session) => Promise<T>): Promise<T> {
+    return outsideCallers(() =>
+      this.inContext(async (session) => {
+        if ((await session.status()) === 'idle') return action(session);
+        throw new LockUnavailableError('The database connection is in a transaction.');
+      }),
+    );
+  }
+
+  /**
+   * Has the library send a statement, and runs `action` on the connection that it picks for that. With
+   * `typeorm-transactional`, that is the one of the caller's transaction.
+   */
+  async inContext<T>(action: (session: Session) => Promise<T>): Promise<T> {
     let outcome: Promise<T> | undefined;
     const errand = async (session: Session): Promise<void> => {
       // An error would make some pools drop the connection, and some libraries log it.
-      await Promise.allSettled([(outcome ??= runIfIdle(session, action))]);
+      await Promise.allSettled([(outcome ??= action(session))]);
     };
-    // Outside the caller's context, in which the library would pick the caller's transaction.
-    await outsideCallers(() => contexts.run(errand, async () => this.client.query('SELECT 1')));
+    await contexts
+      .run(errand, async () => this.client.query('SELECT 1'))
+      .catch((error: unknown) => {
+        if (!outcome) throw error;
+      });
     return outcome ?? Promise.reject(new UnreachableError('Its driver is not known.'));
   }
-}
-
-async function runIfIdle<T>(
-  session: Session,
-  action: (session: Session) => Promise<T>,
-): Promise<T> {
-  if ((await session.status()) === 'idle') return action(session);
-  throw new LockUnavailableError('The database connection is in a transaction.');
 }
 
 async function findOrCreate(wire: Wire): Promise<FenceTable | undefined> {
@@ -159,13 +168,16 @@ async function findOrCreate(wire: Wire): Promise<FenceTable | undefined> {
   // Of several instances that start at once, one creates it, and the others fail and then find it.
   table = await dialect.find(wire);
   if (table || (error && dialect.diagnose(error) === 'read-only')) return table;
-  if (error && !isAnswer(error)) throw error;
-  const reason = error instanceof Error ? error.message : 'the role may not use it';
-  throw new LockConfigError(
-    `Locks need a fence table in the database, and could not create it: ${reason}. Run this as ` +
-      `the database's owner, or set database: false to do without fencing.\n` +
-      `${dialect.create};\n${dialect.grant};`,
-    { cause: error },
+  throw cannotCreate('Locks need a fence table (unless database is false)', error, dialect);
+}
+
+/** The error itself, if it is not the database's refusal. */
+export function cannotCreate(need: string, cause: unknown, { create, grant }: TableSetUp): unknown {
+  if (cause && !isAnswer(cause)) return cause;
+  const reason = (cause as Error | undefined)?.message ?? 'the role may not use it';
+  return new LockConfigError(
+    `${need}, and could not create it: ${reason}. Run this as the database's owner:\n${create};\n${grant};`,
+    { cause },
   );
 }
 

@@ -4,6 +4,7 @@ import type { GuardedCall, Outcome } from '../core/guard.js';
 import type { Call } from '../core/scope/call.js';
 import type { Database } from './database.js';
 import type { FencedHold } from './fenced-hold.js';
+import type { IdempotencyRecord } from './idempotency.js';
 import type { Session } from './session.js';
 import type { Effect } from './sql/plan.js';
 import { within } from './time-limit.js';
@@ -25,7 +26,7 @@ type State =
   /** It may have left half of its work running, as `Promise.all` does. That may still add rows. */
   | { name: 'threw'; until: number }
   /** All: it was refused, or its subscriber left while its work went on. */
-  | { name: 'stopped' };
+  | { name: 'stopped'; at: number };
 
 let callCount = 0;
 
@@ -38,6 +39,8 @@ export class FencedCall implements GuardedCall {
   hasStored = false;
   /** How many checks its statements have passed. */
   checks = 0;
+  /** Its idempotency key's record, which its writes' first commit stores. */
+  record: IdempotencyRecord | undefined;
 
   private state: State = { name: 'running' };
   private isAbandoned = false;
@@ -50,8 +53,19 @@ export class FencedCall implements GuardedCall {
     private readonly ready?: Promise<unknown>,
   ) {
     const parent = currentCall();
-    // A locked call in a failed call's context, such as a listener's, is no part of that call.
-    this.parent = parent?.state.name === 'threw' ? parent.enclosing : parent;
+    // A locked call that is made later in a failed call's context, as by a timer, is no part of it.
+    const state = parent?.state;
+    const isLater = state?.name === 'stopped' && call !== undefined && call.startedAt > state.at;
+    this.parent = state?.name === 'threw' || isLater ? parent!.enclosing : parent;
+  }
+
+  get waitMs(): number {
+    return this.call?.settings.waitMs ?? 0;
+  }
+
+  get hasUncommittedWrites(): boolean {
+    const writers = this.holds.flatMap((hold) => hold.transactions).flatMap((open) => open.writers);
+    return writers.some((writer) => writer.chain().includes(this));
   }
 
   get isExplicit(): boolean {
@@ -87,6 +101,13 @@ export class FencedCall implements GuardedCall {
     const mayChange = effect === 'call' || effect === 'change';
     const calls = this.chain().filter(({ state }) => mayChange || state.name !== 'threw');
     return [...new Set(calls.flatMap(({ holds }) => holds))].filter((hold) => !hold.wasGivenUp);
+  }
+
+  /** Throws if this call, or one around it, has ended by saying that nothing of it is stored. */
+  throwIfStopped(): void {
+    for (const { state, refusal } of this.chain()) {
+      if (state.name === 'stopped' && refusal) throw (this.refusal ??= refusal);
+    }
   }
 
   /** The work goes on after the call, so its later statements stay fenced. */
@@ -136,13 +157,19 @@ export class FencedCall implements GuardedCall {
       return await contexts.run(this, work);
     } catch (error) {
       end = { name: 'threw', until: performance.now() + (this.call?.settings.leaseMs ?? 0) };
+      // A call inside it was refused, and that call's siblings may still be about to write.
+      if (error instanceof StaleTokenError && !this.hasStored) this.refusal ??= error;
       throw error;
     } finally {
-      this.state = this.isAbandoned || this.refusal ? { name: 'stopped' } : end;
-      const unfinished = this.holds.filter((hold) => hold.leave());
-      if (unfinished.length > 0 && this.call && this.state.name !== 'stopped') {
-        await within(SETTLE_MS, Promise.all(unfinished.map((hold) => hold.settle())));
+      const isStopped = this.isAbandoned || this.refusal !== undefined;
+      this.state = isStopped ? { name: 'stopped', at: performance.now() } : end;
+      const last = this.holds.filter((hold) => hold.leave());
+      const unsettled =
+        this.call && !this.isAbandoned ? last.filter((hold) => !hold.isSettled) : [];
+      if (unsettled.length > 0) {
+        await within(SETTLE_MS, Promise.all(unsettled.map((hold) => hold.settle(!isStopped))));
       }
+      for (const hold of last) hold.isOver = true;
     }
   }
 

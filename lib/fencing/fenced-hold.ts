@@ -11,12 +11,16 @@ import type { Transaction } from './transaction.js';
 /** One grant of an exclusive lock, as the databases know it. Nested calls share it. */
 export class FencedHold {
   readonly key: string;
+  /** The key that the caller knows, which is another if this one is folded. */
+  readonly typedKey: string;
   readonly token: number;
   readonly settings: CallSettings;
   /** Once set, every statement under this hold is refused with it. */
   refusal: LockError | undefined;
   /** The calls that are running under it. */
   calls = 0;
+  /** Its last call has ended, and has stopped waiting for its statements. */
+  isOver = false;
   /** By the identity of each fence table. */
   readonly claims = new Map<string, Claim>();
   /** Statements that have been given to a driver, and may still need the lock. */
@@ -32,6 +36,7 @@ export class FencedHold {
     private readonly root: Hold,
   ) {
     this.key = root.key;
+    this.typedKey = root.typed.key;
     this.token = root.token;
     this.settings = root.call.settings;
   }
@@ -43,6 +48,11 @@ export class FencedHold {
   /** The work has released the key or handed it over, and goes on without it. */
   get wasGivenUp(): boolean {
     return this.endedEarly ?? (this.root.state === 'ended' && !this.root.nested?.size);
+  }
+
+  /** The open transactions in which it has run a statement. */
+  get transactions(): Transaction[] {
+    return [...this.claims.values()].flatMap((claim) => [...claim.transactions]);
   }
 
   /** Whether the lock is held, as far as this process knows. */
@@ -70,25 +80,30 @@ export class FencedHold {
   }
 
   overtaken(cause?: unknown): LockError {
-    const message = `A later holder of ${quote(this.key)} has been to the database, which stores nothing more of this one. Take the lock again and repeat the work.`;
-    return this.refuse(new StaleTokenError(message, { key: this.key, cause }));
+    const message = `A later holder of ${quote(this.typedKey)} has been to the database, which stores nothing more of this one. Take the lock again and repeat the work.`;
+    return this.refuse(new StaleTokenError(message, { key: this.typedKey, cause }));
   }
 
-  /** A call ends. Says whether it was the last one, and leaves business with a database. */
+  /** A call ends. Says whether it was the last one. */
   leave(): boolean {
     if (--this.calls > 0) return false;
     this.endedEarly = this.wasGivenUp;
-    return this.statements.size > 0 || [...this.claims.values()].some((claim) => !claim.isSettled);
+    return true;
+  }
+
+  get isSettled(): boolean {
+    return this.statements.size === 0 && [...this.claims.values()].every((one) => one.isSettled);
   }
 
   /** Before the release: lets statements finish, and has the next holder wait for open transactions. */
-  async settle(): Promise<void> {
+  async settle(mayCommit: boolean): Promise<void> {
     await Promise.allSettled(this.statements);
     const unsettled = [...this.claims.values()].filter((claim) => !claim.isSettled);
     await Promise.allSettled(
       unsettled.map(async (claim) => {
         const [open] = claim.transactions;
-        return open ? open.keep(claim) : claim.database.touch(claim);
+        if (!open) await claim.database.touch(claim);
+        else if (mayCommit) await open.keep(claim);
       }),
     );
   }
@@ -122,7 +137,7 @@ export class Claim implements FenceRow {
   replaced: string | undefined;
   /** How many of the hold's commits have written the row. */
   commits = 0;
-  /** A commit has left the row unwritten, so as not to fail the hold's other transactions. */
+  /** Something has been committed since the row was last written, which a snapshot must not miss. */
   owesWrite = false;
   /** The connection on which the claim was last refused as a write. */
   readOnlyOn: object | undefined;

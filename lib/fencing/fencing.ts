@@ -12,6 +12,7 @@ import { Database, UnreachableError } from './database.js';
 import { fenceByHand } from './explicit/fence.js';
 import { contexts, currentCall, FencedCall } from './fenced-call.js';
 import { FencedHold } from './fenced-hold.js';
+import { Idempotency } from './idempotency.js';
 import { within } from './time-limit.js';
 
 /** A database that has not answered by then does not hold up the boot any longer. */
@@ -24,16 +25,18 @@ const PRUNE_EVERY_MS = 24 * 3_600_000;
 const allDatabases = new WeakMap<object, Database>();
 
 export interface FencingOptions {
+  readonly idempotencyKeepMs?: number;
   readonly keyPrefix: string;
   readonly database: object | readonly object[] | false | undefined;
   readonly logger: LockLogger;
-  /** For `fakeLocks`, where a transaction may be a unit test's stub. */
-  readonly allowsStubs: boolean;
+  /** For `fakeLocks`: the store whose users share their records in memory. A `tx` may be a stub. */
+  readonly fakeStore?: object;
 }
 
 /** One engine's fencing: which databases it has, and which of its calls they see. */
 export class Fencing implements Guard {
   readonly keyPrefix: string;
+  readonly idempotency: Idempotency;
   /** Gives the objects among which to look for databases, if none were named. */
   candidates: (() => Iterable<unknown>) | undefined;
 
@@ -54,6 +57,7 @@ export class Fencing implements Guard {
   constructor(private readonly options: FencingOptions) {
     this.keyPrefix = options.keyPrefix;
     this.logger = options.logger;
+    this.idempotency = new Idempotency(() => this.own.filter((one) => one.isReachable), options);
     const clients = [options.database || []].flat().map((given) => clientOf('database', given));
     for (const client of clients) this.named.add(this.attach(client));
   }
@@ -124,7 +128,12 @@ export class Fencing implements Guard {
         });
       return (isAdopted = probe.hasTouched);
     };
-    await fenceByHand(tx, { ...this.options, holds, adopt });
+    await fenceByHand(tx, {
+      keyPrefix: this.keyPrefix,
+      allowsStubs: !!this.options.fakeStore,
+      holds,
+      adopt,
+    });
     // Its commit is out of sight, so a later refusal can't say that nothing was stored.
     if (!isAdopted) currentCall()?.markStored();
   }
@@ -200,6 +209,7 @@ export class Fencing implements Guard {
     } catch (error) {
       const { message } = error as Error;
       if (error instanceof UnreachableError) {
+        database.isReachable = false;
         if (this.named.has(database)) throw new LockConfigError(notFenced(library, message));
         this.warnUnreachable(library, message);
         return undefined;

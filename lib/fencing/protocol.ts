@@ -1,10 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type LockError, LockTimeoutError, StaleTokenError } from '../core/errors.js';
+import {
+  type LockError,
+  LockRepeatedError,
+  LockTimeoutError,
+  StaleTokenError,
+} from '../core/errors.js';
 import { quote } from '../core/options/keys.js';
+import type { FencedCall } from './fenced-call.js';
 import { type Claim, inTurn } from './fenced-hold.js';
+import type { IdempotencyRecord } from './idempotency.js';
 import type { Session, Statement } from './session.js';
 import { anyOf, type FenceTable, type LockedRow, UNWRITTEN } from './sql/dialect.js';
 import { isDeadlock } from './sql/mysql.js';
+import { HAS_WRITTEN } from './sql/postgres.js';
 import { Transaction } from './transaction.js';
 
 // A hold claims its row before its first statement on a database, and each of its commits checks that
@@ -160,15 +168,24 @@ export function commit<R>(
 ): Promise<R> {
   const { session } = transaction;
   const claims = inKeyOrder(transaction.claims);
-  return inTurn(claims, async () => {
+  // The check writes the row, so that a snapshot from before this commit shows as too old. But that
+  // goes for the hold's other transactions too, so while it has some, the write is left for later.
+  const mayShare = session.database.table?.refusesChangedRows;
+  const shared = claims.filter(
+    (one) => mayShare && one.transactions.size > 1 && one.isCommitted && !one.pinnedBy,
+  );
+  const others = claims.filter((one) => !shared.includes(one));
+  return inTurn(others, async () => {
     try {
       throwIfRefused(claims);
-      const own = await uncovered(transaction, claims);
+      for (const writer of new Set(transaction.writers)) writer.throwIfStopped();
+      const own = await uncovered(transaction, others);
       await pinInTurn(
         transaction,
         own.filter((one) => !one.isMade),
       );
-      return await checkAndCommit(transaction, own, statement, isCall);
+      const check = { written: own, shared, onlyIfWritten: isCall };
+      return await checkAndCommit(transaction, check, statement);
     } catch (error) {
       transaction.end(false);
       await session.rollBack();
@@ -193,20 +210,16 @@ async function uncovered(transaction: Transaction, claims: Claim[]): Promise<Cla
 
 async function checkAndCommit<R>(
   transaction: Transaction,
-  claims: Claim[],
+  { written, shared, onlyIfWritten }: { written: Claim[]; shared: Claim[]; onlyIfWritten: boolean },
   statement: Statement<R>,
-  onlyIfWritten: boolean,
 ): Promise<R> {
   const { session, writers } = transaction;
   const { wire } = session;
   const table = await session.database.tableFor(session);
-  // The check writes the row, so that a snapshot from before this commit shows as too old. But that
-  // goes for the hold's other transactions too, so while it has some, the write is left to the last.
-  const isShared = (one: Claim): boolean =>
-    table.refusesChangedRows && one.transactions.size > 1 && !one.pinnedBy;
-  const [shared, written] = [claims.filter(isShared), claims.filter((one) => !isShared(one))];
-  const isNeeded = claims.length > 0 && !transaction.isReadOnly;
-  const checks = isNeeded ? table.check({ shared, written, onlyIfWritten }) : [];
+  const isNeeded = written.length + shared.length > 0 && !transaction.isReadOnly;
+  const records = await recordsOf(session, writers);
+  const checks =
+    isNeeded || records.length > 0 ? table.check({ shared, written, onlyIfWritten, records }) : [];
 
   let rows: string[] = [];
   let result: R;
@@ -234,13 +247,36 @@ async function checkAndCommit<R>(
   }
   if (!rows.includes(UNWRITTEN)) {
     for (const writer of writers) writer.markStored();
-    for (const one of shared) one.owesWrite = true;
+    for (const record of records)
+      Object.assign(record, { isDue: false, storedIn: session.database });
+    for (const one of transaction.claims) one.owesWrite ||= writers.length > 0;
     for (const one of written) one.owesWrite = false;
   }
   for (const one of written) one.commits++;
   for (const call of transaction.calls) call.checks++;
   transaction.end(true);
   return result;
+}
+
+/** The idempotency records that go with these calls' writes. */
+async function recordsOf({ wire }: Session, writers: FencedCall[]): Promise<IdempotencyRecord[]> {
+  const calls = new Set(writers.flatMap((writer) => writer.chain()));
+  const records = [...calls].flatMap(({ record }) => (record?.isDue ? record : []));
+  if (new Set(records.map(({ hash }) => hash)).size < records.length) {
+    throw new LockRepeatedError('Two calls in one transaction had the same idempotency key.');
+  }
+  // The check stores a record only with a write, and this connection would not show whether it has.
+  if (records.length === 0 || !wire.dropsRows || wire.dialect.name !== 'postgres') return records;
+  return (await wire.query(`SELECT 1 WHERE ${HAS_WRITTEN}`)).length > 0 ? records : [];
+}
+
+/** Before a statement of `call` that may commit by itself. */
+export async function storeRecords(transaction: Transaction, call?: FencedCall): Promise<void> {
+  const { session, writers } = transaction;
+  const records = await recordsOf(session, call ? [...writers, call] : writers);
+  for (const record of records) {
+    await session.wire.query((await session.database.tableFor(session)).records.upsert(record));
+  }
 }
 
 async function runCheck(session: Session, sql: string): Promise<string[]> {
@@ -254,6 +290,19 @@ async function runCheck(session: Session, sql: string): Promise<string[]> {
       if (!mayPass || (await wire.status()) !== 'open') throw error;
       await sleep(pauseMs);
     }
+  }
+}
+
+/** Outside a transaction: writes the row for a commit that has not. It fails if a later holder has. */
+export async function rewrite(session: Session, one: Claim): Promise<void> {
+  const table = await session.database.tableFor(session);
+  one.owesWrite = false;
+  try {
+    if (!one.isCommitted) await session.wire.query(table.claim([one]));
+    await session.wire.query(table.check({ written: [one], shared: [], onlyIfWritten: false })[0]!);
+    one.commits++;
+  } catch {
+    await session.rollBack();
   }
 }
 
@@ -289,14 +338,14 @@ export async function readTokens(
 async function blocked(session: Session, claims: Claim[], cause: unknown): Promise<LockError> {
   const table = await session.database.tableFor(session);
   const blocker = await table.blocker(session.wire, claims).catch(() => undefined);
-  const { key } = claims[0]!.hold;
+  const key = claims[0]!.hold.typedKey;
   const message =
     `Lock ${quote(key)} was busy: an earlier holder has a transaction open in the database` +
     (blocker ? `, in ${quote(blocker)}.` : '.');
   return refuseAll(claims, new LockTimeoutError(message, { key, cause }));
 }
 
-function oldSnapshot({ hold: { key } }: Claim, cause?: unknown): StaleTokenError {
+function oldSnapshot({ hold: { typedKey: key } }: Claim, cause?: unknown): StaleTokenError {
   const message =
     `This transaction's snapshot is older than the last holder of ${quote(key)}, so it would read ` +
     'old values. Repeat the whole transaction, or take the lock before it begins.';

@@ -2,7 +2,7 @@ import { LockConfigError, LockError } from '../core/errors.js';
 import type { Database } from './database.js';
 import { contexts, currentCall, type FencedCall } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { claim, commit, isAnswer, pin } from './protocol.js';
+import { claim, commit, isAnswer, pin, rewrite, storeRecords } from './protocol.js';
 import type { Status, Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { Transaction } from './transaction.js';
@@ -68,10 +68,9 @@ export class Session {
     }
     const call = currentCall();
     const plan = planOf(statement.sql, this.wire.dialect.name);
-    const holds = call?.holdsFor(plan.effect).filter((hold) => this.database.fences(hold)) ?? [];
+    const holds = call ? this.holdsOf(call, plan) : [];
     if (holds.length === 0) return this.enqueue(() => this.run({ statement, plan, holds, call }));
 
-    for (const enclosing of call!.chain()) enclosing.hasTouched = true;
     let finish!: () => void;
     const finished = new Promise<void>((resolve) => (finish = resolve));
     for (const hold of holds) hold.statements.add(finished);
@@ -85,6 +84,13 @@ export class Session {
     const result = this.enqueue(() => this.run({ statement, plan, holds, call }, onSend));
     result.then(done, done);
     return result;
+  }
+
+  /** In an errand: runs a statement of the library's own as one of the call's. */
+  queryFor(call: FencedCall, sql: string): Promise<string[]> {
+    const plan = planOf(sql, this.wire.dialect.name);
+    const statement = { sql, send: () => this.wire.query(sql) };
+    return this.run({ statement, plan, call, holds: this.holdsOf(call, plan) });
   }
 
   /** Runs `action` after the statements given so far, and before any later one. */
@@ -137,6 +143,12 @@ export class Session {
     return status;
   }
 
+  private holdsOf(call: FencedCall, { effect }: Plan): FencedHold[] {
+    const holds = call.holdsFor(effect).filter((hold) => this.database.fences(hold));
+    if (holds.length > 0) for (const enclosing of call.chain()) enclosing.hasTouched = true;
+    return holds;
+  }
+
   private async run<R>(request: Request<R>, onSend?: () => void): Promise<R> {
     const { statement, plan, call, holds } = request;
     this.keepRowCount(statement);
@@ -146,6 +158,7 @@ export class Session {
       const status = await this.status();
       if (plan.kind === 'data' || plan.effect !== 'none') {
         for (const { refusal } of holds) if (refusal) throw refusal;
+        call?.throwIfStopped();
       }
       if (status === 'idle') return await this.runOutside(request, onSend);
       return await this.runInside(request, status, onSend);
@@ -216,6 +229,11 @@ export class Session {
       if (keepsPart && isAnswer(error)) await this.commitOwn();
       throw error;
     }
+    // A write that has outlasted a call which returned is background work after all.
+    for (const one of claims.filter(
+      ({ hold }) => hold.isOver && !request.call!.holdsFor(plan.effect).includes(hold),
+    ))
+      this.transaction?.leave(one);
     if (!plan.begins) await this.commitOwn(plan.effect === 'call');
     this.mustRollBack = false;
     const { affectedRows, numAffectedRows } = Object(result);
@@ -227,8 +245,10 @@ export class Session {
   private async writeAfterCheck<R>(request: Request<R>, claims: Claim[]): Promise<R> {
     await this.wire.query('BEGIN');
     await this.open({ ...request, plan: { kind: 'begin', effect: 'none' } }, claims);
+    await storeRecords(this.transaction!, request.call);
     await this.commitOwn();
     request.call!.markStored();
+    for (const one of claims) one.owesWrite = true;
     const result = await request.statement.send();
     if (request.plan.begins) await this.open(request, claims);
     return result;
@@ -251,12 +271,14 @@ export class Session {
     const { statement, plan, call } = request;
     const isImplicitCommit = plan.kind === 'begin' && this.wire.dialect.name === 'mysql';
     if (plan.kind === 'rollback' || plan.kind === 'commit' || isImplicitCommit) {
-      const claims = this.transaction?.claims ?? [];
+      const { claims = [], pins = [] } = this.transaction ?? {};
       const isCommit = plan.kind !== 'rollback' && status === 'open';
       const result = await (isCommit ? this.commit(statement) : statement.send());
       this.forgetTransaction();
       const held = claims.filter(({ hold }) => request.holds.includes(hold));
       if (plan.begins || isImplicitCommit) await this.open(request, held);
+      // While it had the row locked, the hold's other connections committed without writing it.
+      else for (const one of pins) if (one.owesWrite && !isCommit) await rewrite(this, one);
       return result;
     }
 
@@ -299,11 +321,13 @@ export class Session {
       });
     }
     if (plan.commits) {
+      await storeRecords(transaction, isWrite ? call : undefined);
       for (const writer of transaction.writers) writer.markStored();
       if (isWrite) call?.markStored();
+      for (const one of transaction.claims) one.owesWrite = true;
     }
     const result = await statement.send();
-    if (isWrite && claims.length > 0 && !storedNothing(result)) transaction.addWriter(call!);
+    if (isWrite && claims.length > 0 && !storedNothing(plan, result)) transaction.addWriter(call!);
     if (plan.readOnly !== undefined) {
       transaction.isReadOnly = plan.readOnly && transaction.writers.length === 0;
     }
@@ -381,8 +405,8 @@ export class Session {
 }
 
 /** MySQL's drivers say so for an update that matched no row. */
-function storedNothing(result: unknown): boolean {
-  return Object(result).affectedRows === 0;
+function storedNothing({ effect }: Plan, result: unknown): boolean {
+  return effect !== 'call' && Object(result).affectedRows === 0;
 }
 
 function noTransaction(): LockConfigError {

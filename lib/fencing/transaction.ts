@@ -10,6 +10,8 @@ export class Transaction {
   isReadOnly = false;
   /** The calls whose statements it has run. A refusal of its commit is theirs. */
   readonly calls = new Set<FencedCall>();
+  /** Every claim that it has pinned, also if that has been undone. */
+  readonly pins = new Set<Claim>();
   private entries: Entry[] = [];
 
   constructor(readonly session: Session) {}
@@ -34,8 +36,14 @@ export class Transaction {
     this.entries.push({ joined: claim });
   }
 
+  leave(claim: Claim): void {
+    claim.transactions.delete(this);
+    this.entries = this.entries.filter((entry) => !('joined' in entry && entry.joined === claim));
+  }
+
   pin(claim: Claim): void {
     claim.pinnedBy = this;
+    this.pins.add(claim);
     this.entries.push({ pinned: claim });
   }
 

@@ -46,7 +46,9 @@ function withConnection(module: DynamicModule, givenName: unknown): DynamicModul
         const engine = connections.add(name, options);
         engine.fencing.candidates = () =>
           [...modules.values()].flatMap(({ providers, controllers }) =>
-            [...providers.values(), ...controllers.values()].map(({ instance }) => instance),
+            [...providers.values(), ...controllers.values()]
+              .filter((provider) => provider.isDependencyTreeStatic())
+              .map(({ instance }) => instance),
           );
         filter.register();
         return engine;

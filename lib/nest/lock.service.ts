@@ -1,15 +1,19 @@
 import type { Inspector } from '../core/inspector.js';
-import { LockMethods } from '../core/lock-methods.js';
+import { LockMethods } from '../setup/lock-methods.js';
+import type { Idempotency } from '../fencing/idempotency.js';
 import type { LockEngine } from '../setup/lock-engine.js';
 
 /** Takes and inspects locks. `DistributedLockModule` provides one for each connection. */
 export class LockService extends LockMethods {
   /** @internal For `UserAssetLock`, which has an `idType` to pass on. */
   readonly inspector: Inspector;
+  /** @internal For the check at boot. */
+  readonly idempotency: Idempotency;
 
   /** @internal */
   constructor({ locker, fencing }: LockEngine) {
     super(locker, fencing);
     this.inspector = locker.inspector;
+    this.idempotency = fencing.idempotency;
   }
 }

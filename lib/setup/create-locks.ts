@@ -1,4 +1,4 @@
-import { LockMethods } from '../core/lock-methods.js';
+import { LockMethods } from './lock-methods.js';
 import type { LockLogger } from '../core/lock.js';
 import type { Locker } from '../core/locker.js';
 import type { Fencing } from '../fencing/fencing.js';

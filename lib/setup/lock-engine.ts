@@ -22,7 +22,11 @@ export function createLockEngine(
   const settings = resolveSettings(options, receiver);
   const store = settings.store ?? new RedisLockStore({ ...settings, redis: settings.redis! });
   const logger = settings.logger ?? defaultLogger;
-  const fencing = new Fencing({ ...settings, logger, allowsStubs: receiver === 'fakeLocks' });
+  const fencing = new Fencing({
+    ...settings,
+    logger,
+    fakeStore: receiver === 'fakeLocks' ? store : undefined,
+  });
   const locker = new Locker(store, { ...settings, logger, guard: fencing });
   return { settings, store, locker, fencing };
 }

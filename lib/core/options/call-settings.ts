@@ -27,6 +27,8 @@ export interface CallSettings extends Readonly<Required<Omit<LockDefaults, 'idTy
   readonly label: string;
   readonly template: string | undefined;
   readonly allowInTransaction: boolean;
+  /** A leader's term or a scheduled run, which takes further locks for its data. */
+  readonly isJob: boolean;
 }
 
 /** Shared by the options and by the environment variables that stand for them. */
@@ -62,6 +64,7 @@ const BUILT_IN: CallSettings = {
   label: PROCESS_LABEL,
   template: undefined,
   allowInTransaction: false,
+  isJob: false,
 };
 
 /** The settings of a call without options. */
@@ -96,6 +99,7 @@ export function resolveCallSettings(
     label: label ? `${PROCESS_LABEL} ${label}` : PROCESS_LABEL,
     template: readText('template', options.template),
     allowInTransaction: readBoolean('allowInTransaction', options.allowInTransaction) ?? false,
+    isJob: base.isJob,
   };
 }
 
@@ -131,7 +135,7 @@ export function resumeSettings(
 }
 
 function forJobs(defaults: CallSettings): CallSettings {
-  return { ...defaults, renew: true, maxHoldMs: Infinity, awaitRelease: true };
+  return { ...defaults, renew: true, maxHoldMs: Infinity, awaitRelease: true, isJob: true };
 }
 
 function readMode(options: LockOptions): LockMode {

@@ -14,6 +14,7 @@ export const KYSELY_DIALECTS: Partial<Record<string, Dialect>> = {
 
 /** Kysely hides the driver, so the status follows from the statements, or has to be asked for. */
 class KyselyWire implements Wire {
+  readonly dropsRows = true;
   private known: Status | undefined;
 
   constructor(

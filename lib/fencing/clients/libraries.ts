@@ -1,5 +1,6 @@
 import type { Database } from '../database.js';
 import { contexts, currentCall, type FencedCall } from '../fenced-call.js';
+import { withAsyncStack } from './knex-transactions.js';
 import { KYSELY_DIALECTS, rawQuery, wrapKysely } from './kysely.js';
 import { wrapMariadb, wrapMysql2 } from './mysql.js';
 import { type Method, Patches } from './patches.js';
@@ -37,7 +38,8 @@ export function recognise(value: any): Client | Unreachable | undefined {
   if (typeof value.client?.driverName === 'string' && !value.isTransaction) {
     return typeof value === 'function' ? knex(value) : undefined;
   }
-  if (isDrizzle(value.$primary ?? value)) return drizzle(value.$primary ?? value);
+  if (isDrizzle(value.$primary ?? value))
+    return drizzle(value.$primary ?? value, value.$replicas ?? []);
   if (inherits(value, 'getExecutor', 'selectFrom')) return kysely(value);
   if (inherits(value, 'getQueryInterface', 'getDialect')) return sequelize(value);
   if (inherits(value, 'getUnitOfWork', 'fork')) return mikroOrm(value);
@@ -105,7 +107,11 @@ function typeorm(source: any): Client | Unreachable {
     poolSize: extra?.max ?? extra?.connectionLimit ?? poolSize,
     query: (sql) => source.query(sql),
     hook(database) {
-      hookAcquire(database, source.driver, 'obtainMasterConnection');
+      const { driver } = source;
+      hookAcquire(database, driver, 'obtainMasterConnection');
+      readFromPrimary(database, driver, 'obtainSlaveConnection', () =>
+        driver.obtainMasterConnection(),
+      );
       // `save` reads the row again, and sends no write if a later holder has stored the same values.
       database.patches.add(source.manager, 'save', (original) => {
         return function (...args) {
@@ -189,7 +195,15 @@ function knex(instance: any): Client | Unreachable {
     library: 'Knex',
     key: client,
     poolSize: client.pool?.max,
-    hook: (database) => hookAcquire(database, client, 'acquireConnection'),
+    // `withUserParams` copies the client, but not its pool.
+    hook(database) {
+      hookAcquire(database, client.pool, 'acquire');
+      database.patches.add(client, 'transaction', withAsyncStack);
+      database.patches.add(client, 'initializePool', (original) => (...args) => {
+        original.apply(client, args);
+        hookAcquire(database, client.pool, 'acquire');
+      });
+    },
     query: (sql) => instance.raw(sql),
   };
 }
@@ -199,10 +213,20 @@ function isDrizzle(value: any): boolean {
   return typeof kind === 'string' && kind.endsWith('Database');
 }
 
-function drizzle(db: any): Client | Unreachable {
+function drizzle(db: any, replicas: any[]): Client | Unreachable {
   const found = db.$client && driver(db.$client);
-  if (found && 'hook' in found) return { ...found, library: 'Drizzle' };
-  return { library: 'Drizzle without pg or mysql2', cure: BY_HAND };
+  if (!found || !('hook' in found))
+    return { library: 'Drizzle without pg or mysql2', cure: BY_HAND };
+  const primary: any = found.key;
+  const name = 'getConnection' in primary ? 'getConnection' : 'connect';
+  const pools = replicas.map(({ $client }) => $client.pool ?? $client);
+  function hook(database: Database): void {
+    void (found as Client).hook(database);
+    for (const pool of pools.filter((one) => one !== primary)) {
+      readFromPrimary(database, pool, name, (...args) => primary[name](...args));
+    }
+  }
+  return { ...found, library: 'Drizzle', key: pools.length > 0 ? db : primary, hook };
 }
 
 function kysely(db: any): Client {
@@ -234,7 +258,10 @@ function sequelize(instance: any): Client | Unreachable {
     library: 'Sequelize',
     key: instance,
     poolSize: instance.config.pool?.max,
-    hook: (database) => hookAcquire(database, pool.write ?? pool, 'acquire'),
+    hook(database) {
+      hookAcquire(database, pool.write ?? pool, 'acquire');
+      if (pool.write) readFromPrimary(database, pool, 'acquire', () => pool.write.acquire());
+    },
     query: (sql) => instance.query(sql, { logging: false, type: 'SELECT', useMaster: true }),
   };
 }
@@ -243,7 +270,12 @@ function sequelize(instance: any): Client | Unreachable {
 function mikroOrm(manager: any): Client | Unreachable {
   const connection = manager.getConnection('write');
   const found = recognise(connection.getKnex?.() ?? connection.getClient?.());
-  return { ...(found ?? { cure: BY_HAND }), library: 'MikroORM' };
+  if (!found || !('hook' in found)) return { library: 'MikroORM', cure: found?.cure ?? BY_HAND };
+  function hook(database: Database): void {
+    void (found as Client).hook(database);
+    readFromPrimary(database, manager.getDriver(), 'getConnection', () => connection);
+  }
+  return { ...found, library: 'MikroORM', hook };
 }
 
 /**
@@ -263,11 +295,29 @@ function hookAcquire(database: Database, target: unknown, name: string): void {
       }
       const result = contexts.run(undefined, () => original.apply(this, args));
       if (typeof callback === 'function') return result;
-      return result.then((given: unknown) => {
+      const onAcquired = (given: unknown): unknown => {
         // TypeORM gives a client of pg together with the function that releases it.
         wrap(database, Array.isArray(given) ? given[0] : given);
         return given;
-      });
+      };
+      if (!result.promise) return result.then(onAcquired);
+      // Knex's pool gives a request that can be aborted.
+      return Object.create(result, { promise: { value: result.promise.then(onAcquired) } });
+    };
+  });
+}
+
+/**
+ * A replica can't show whether a read is current. A holder that has a transaction open is left to read
+ * where it likes, since waiting for a second connection of the primary could use up that pool.
+ */
+function readFromPrimary(database: Database, target: unknown, name: string, primary: Method): void {
+  database.patches.add(target, name, (original) => {
+    return function (...args) {
+      const holds = currentCall()?.holdsFor('none') ?? [];
+      const isFenced = holds.some((hold) => database.fences(hold));
+      const mustMove = isFenced && !holds.at(0)!.transactions.length;
+      return (mustMove ? primary : original).apply(this, args);
     };
   });
 }

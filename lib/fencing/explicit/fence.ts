@@ -50,7 +50,7 @@ export async function fenceByHand(tx: FenceTransaction, fence: ExplicitFence): P
  * would make all of the job's transactions take turns.
  */
 function withoutEnclosingJobs(holds: readonly Hold[]): Hold[] {
-  const isJob = ({ call }: Hold): boolean => 'isJob' in call.settings && !!call.settings.isJob;
+  const isJob = ({ call }: Hold): boolean => call.settings.isJob;
   const encloses = (job: Hold, other: Hold): boolean => other.call.startedAt > job.call.startedAt;
   return holds.filter((hold) => !isJob(hold) || !holds.some((other) => encloses(hold, other)));
 }

@@ -8,8 +8,9 @@ export interface Wire {
   readonly dialect: Dialect;
   /** Whether a transaction is open, once every statement sent so far has been answered. */
   status(): Status | Promise<Status>;
-  /** The first column of each row, as text. From several statements, rows may be missing. */
+  /** The first column of each row, as text. With `dropsRows`, only of a single statement. */
   query(sql: string): Promise<string[]>;
+  readonly dropsRows?: boolean;
 }
 
 /** A hold's row. The hash and the token are safe to write into SQL; the key never goes there. */
@@ -45,6 +46,38 @@ export interface Check {
   readonly shared: readonly FenceRow[];
   /** Check only if the transaction has written, where the database can tell. */
   readonly onlyIfWritten: boolean;
+  /** To store with the transaction's writes. */
+  readonly records?: readonly RecordRow[];
+}
+
+/** An idempotency record. Its texts are safe to write into SQL. */
+export interface RecordRow {
+  readonly hash: string;
+  readonly fingerprint: string;
+  readonly result: string;
+  readonly keepMs: number;
+}
+
+export const RECORDS = 'nest_lock_requests';
+
+/** The SQL that makes a table, and the SQL that gives a role what it needs of it. */
+export interface TableSetUp {
+  readonly create: string;
+  readonly grant: string;
+}
+
+/** The table of idempotency records, which is made only for apps that use them. */
+export interface RecordTable extends TableSetUp {
+  readonly name: string;
+  /** Gives a row if the table is there. */
+  readonly exists: string;
+  /** It is known to be there. */
+  isPrepared: boolean;
+  /** The condition for a row that is past its time. */
+  readonly isExpired: string;
+  /** Gives the fingerprint and the result, with a space between them. */
+  select(hash: string): string;
+  upsert(record: RecordRow): string;
 }
 
 /** A row that a check returns if its transaction has written nothing. */
@@ -56,6 +89,9 @@ export interface FenceTable {
   readonly name: string;
   /** The same for two pools that lead to this table on one running server. */
   readonly identity: string;
+  readonly records: RecordTable;
+  /** The time on the database's clock, as `fenced_at` has it. */
+  readonly now: string;
   /** Other fence tables in the database, which are not used. */
   readonly others: readonly string[];
   /** A transaction can fail if a row that it locks was written after its snapshot. */
@@ -78,14 +114,9 @@ export interface FenceTable {
   blocker(wire: Wire, rows: readonly FenceRow[]): Promise<string | undefined>;
 }
 
-export interface Dialect {
+export interface Dialect extends TableSetUp {
   readonly name: FenceDialect;
-  /** The time on the database's clock, as `fenced_at` has it. */
-  readonly now: string;
-  /** Creates the table if it is missing. */
-  readonly create: string;
-  /** Gives a role what it needs of that table. */
-  readonly grant: string;
+
   find(wire: Wire): Promise<FenceTable | undefined>;
   diagnose(error: unknown): Failure | undefined;
 }

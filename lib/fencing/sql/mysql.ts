@@ -1,6 +1,7 @@
 import { fenceSchema, TABLE } from '../table.js';
 import { anyOf, type Check, type Dialect, type Failure, type FenceRow } from './dialect.js';
-import type { FenceTable, LockedRow, Wire } from './dialect.js';
+import { type FenceTable, type LockedRow, type RecordRow, RECORDS } from './dialect.js';
+import type { RecordTable, Wire } from './dialect.js';
 
 const FAILURES: Partial<Record<number, Failure>> = {
   1690: 'stale',
@@ -23,7 +24,7 @@ const NOW = 'UTC_TIMESTAMP()';
 /** MySQL and MariaDB. */
 export const MYSQL: Dialect = {
   name: 'mysql',
-  now: NOW,
+
   create: fenceSchema('mysql'),
   grant: `GRANT SELECT, INSERT, UPDATE, DELETE ON ${TABLE} TO your_user`,
 
@@ -50,20 +51,55 @@ export function isDeadlock(error: unknown): boolean {
   return (error as { errno?: number }).errno === DEADLOCK;
 }
 
+const NOW_MS = `TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000`;
+
+class MysqlRecords implements RecordTable {
+  readonly create: string;
+  readonly grant = MYSQL.grant.replace(TABLE, RECORDS);
+  readonly isExpired = `expires_at <= ${NOW_MS}`;
+  readonly exists = `SELECT 1 FROM information_schema.tables
+WHERE table_schema = DATABASE() AND table_name = '${RECORDS}'`;
+  isPrepared = false;
+
+  constructor(readonly name: string) {
+    this.create = `CREATE TABLE IF NOT EXISTS ${name} (
+  key_hash    varchar(64) PRIMARY KEY,
+  fingerprint varchar(64) NOT NULL,
+  result      mediumtext NOT NULL,
+  expires_at  bigint NOT NULL
+) ENGINE = InnoDB, CHARACTER SET ascii`;
+  }
+
+  select(hash: string): string {
+    return `SELECT CONCAT_WS(' ', fingerprint, result) FROM ${this.name}
+WHERE key_hash = '${hash}' AND NOT (${this.isExpired})`;
+  }
+
+  upsert({ hash, fingerprint, result, keepMs }: RecordRow): string {
+    return `INSERT INTO ${this.name} VALUES ('${hash}', '${fingerprint}', '${result}', ${NOW_MS} + ${keepMs})
+ON DUPLICATE KEY UPDATE
+fingerprint = VALUES(fingerprint), result = VALUES(result), expires_at = VALUES(expires_at)`;
+  }
+}
+
 class MysqlTable implements FenceTable {
   readonly others = [];
+  readonly now = NOW;
+  readonly records: RecordTable;
 
   constructor(
     readonly name: string,
     readonly identity: string,
     readonly refusesChangedRows: boolean,
-  ) {}
+  ) {
+    this.records = new MysqlRecords(name.slice(0, -TABLE.length) + RECORDS);
+  }
 
   claim(rows: readonly FenceRow[]): string {
     return this.upsert(rows, `token = IF(token <= held_token, held_token, ${REFUSE})`);
   }
 
-  check({ written, shared }: Check): string[] {
+  check({ written, shared, records = [] }: Check): string[] {
     const isOurs = shared.map((row) => `${anyOf([row])} AND token = ${row.token}`).join(' OR ');
     return [
       shared.length > 0 &&
@@ -73,6 +109,7 @@ class MysqlTable implements FenceTable {
           written,
           `token = IF(token = held_token, token, ${REFUSE}), fences = fences + 1`,
         ),
+      ...records.map((record) => this.records.upsert(record)),
     ].filter((statement) => statement !== false);
   }
 

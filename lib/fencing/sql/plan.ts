@@ -34,12 +34,12 @@ const HARMLESS = new Set(
   `all and any array as between by case cast distinct else except exists filter from group having in
   index intersect join lateral like limit materialized not offset on or over row select set some then
   union using values when where char decimal numeric timestamp varchar abs array_agg avg bool_and
-  bool_or ceil coalesce concat concat_ws convert count current_setting current_timestamp database date
+  bool_or ceil clock_timestamp coalesce concat concat_ws convert count current_setting current_timestamp database date
   date_format date_trunc extract floor found_rows generate_series greatest group_concat if ifnull
   json_agg json_array json_arrayagg json_build_array json_build_object json_extract json_object
   jsonb_agg jsonb_build_array jsonb_build_object lag last_insert_id lead least length lower max min now
   nullif pg_sleep rank round row_count row_number row_to_json set_config sleep string_agg substring sum
-  to_char to_json to_jsonb trim unnest upper version`.split(/\s+/),
+  timestampdiff to_char to_json to_jsonb trim unnest upper utc_timestamp version`.split(/\s+/),
 );
 
 const SETTING =

@@ -1,6 +1,6 @@
 import { fenceSchema, POSTGRES_TABLES, TABLE } from '../table.js';
-import type { Check, Dialect, Failure, FenceRow } from './dialect.js';
-import { type FenceTable, type LockedRow, UNWRITTEN, type Wire } from './dialect.js';
+import type { Check, Dialect, Failure, FenceRow, RecordRow, RecordTable } from './dialect.js';
+import { type FenceTable, type LockedRow, RECORDS, UNWRITTEN, type Wire } from './dialect.js';
 
 /** Not `public`, where Prisma and `drizzle-kit push` would drop the table, and Supabase publish it. */
 const SCHEMA = 'nest_lock_fencing';
@@ -24,11 +24,11 @@ const FAILURES: Partial<Record<string, Failure>> = {
 
 /** Fails by casting its reason to a number, so it relies on no constraint that a table may lack. */
 const REFUSE = `CAST('stale token for ' || fence.key_hash AS bigint)`;
-const HAS_WRITTEN = 'txid_current_if_assigned() IS NOT NULL';
+export const HAS_WRITTEN = 'txid_current_if_assigned() IS NOT NULL';
 
 export const POSTGRES: Dialect = {
   name: 'postgres',
-  now: 'now()',
+
   create: `CREATE SCHEMA IF NOT EXISTS ${SCHEMA};
 ${fenceSchema('postgres').replace(TABLE, `${SCHEMA}.${TABLE}`)}`,
   grant: `GRANT USAGE ON SCHEMA ${SCHEMA} TO your_role;
@@ -49,8 +49,39 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON ${SCHEMA}.${TABLE} TO your_role`,
   },
 };
 
+const NOW_MS = 'CAST(1000 * extract(epoch FROM clock_timestamp()) AS bigint)';
+
+class PostgresRecords implements RecordTable {
+  readonly name = `${SCHEMA}.${RECORDS}`;
+  readonly create = `CREATE SCHEMA IF NOT EXISTS ${SCHEMA};
+CREATE TABLE IF NOT EXISTS ${this.name} (
+  key_hash    varchar(64) PRIMARY KEY,
+  fingerprint varchar(64) NOT NULL,
+  result      text NOT NULL,
+  expires_at  bigint NOT NULL
+)`;
+  readonly grant = POSTGRES.grant.replace(TABLE, RECORDS);
+  readonly isExpired = `expires_at <= ${NOW_MS}`;
+  readonly exists = `SELECT 1 FROM information_schema.tables
+WHERE table_schema = '${SCHEMA}' AND table_name = '${RECORDS}'`;
+  isPrepared = false;
+
+  select(hash: string): string {
+    return `SELECT concat_ws(' ', fingerprint, result) FROM ${this.name}
+WHERE key_hash = '${hash}' AND NOT ${this.isExpired}`;
+  }
+
+  upsert({ hash, fingerprint, result, keepMs }: RecordRow, condition = 'true'): string {
+    return `INSERT INTO ${this.name} SELECT '${hash}', '${fingerprint}', '${result}', ${NOW_MS} + ${keepMs}
+WHERE ${condition} ON CONFLICT (key_hash) DO UPDATE
+SET fingerprint = excluded.fingerprint, result = excluded.result, expires_at = excluded.expires_at`;
+  }
+}
+
 class PostgresTable implements FenceTable {
   readonly refusesChangedRows = true;
+  readonly now = 'now()';
+  readonly records = new PostgresRecords();
 
   /** `role` found the table. The app's transaction may have taken another, for row-level security. */
   constructor(
@@ -67,10 +98,11 @@ SET LOCAL lock_timeout = ${CLAIM_WAIT_MS}; SET LOCAL role = ${this.role};
 ${this.upsert(rows, 'fence.token <= excluded.token')}; COMMIT`;
   }
 
-  check({ written, shared, onlyIfWritten }: Check): string[] {
+  check({ written, shared, onlyIfWritten, records = [] }: Check): string[] {
     const condition = onlyIfWritten ? HAS_WRITTEN : 'true';
     const statements = [
       `SELECT CASE WHEN NOT ${HAS_WRITTEN} THEN '${UNWRITTEN}' END, ${this.enter(CHECK_WAIT_MS)}`,
+      ...records.map((record) => this.records.upsert(record, HAS_WRITTEN)),
       shared.length > 0 &&
         `SELECT CASE WHEN fence.token = held.token THEN 0 ELSE ${REFUSE} END FROM ${this.name} fence
 JOIN ${valuesOf(shared)} USING (key_hash) WHERE ${condition} FOR SHARE OF fence`,

@@ -2,10 +2,12 @@ import { isObservable, type Observable } from 'rxjs';
 import { LockConfigError } from '../../core/errors.js';
 import type { LockOptions } from '../../core/options/call-options.js';
 import { resolveCallSettings } from '../../core/options/call-settings.js';
+import { ARGUMENTS, withoutIdempotencyKey } from '../../fencing/idempotency.js';
 import { compileSources, type KeyFormat, type Keys } from '../keys/key-sources.js';
 import type { LockService } from '../lock.service.js';
 import { handlerCalls } from '../transport/handler-call.js';
 import { injectLocks } from './attach-locks.js';
+import { compileIdempotencyKey, type IdempotencyKeySource } from './idempotency-key.js';
 import { bodyRunner, type RunBody } from './method-body.js';
 import { locksBelow, type MethodLock, recordLock } from './method-lock.js';
 import { lockedObservable } from './nested-observables.js';
@@ -19,6 +21,8 @@ export type LockDecorator = DecoratorOf<PromiseLike<unknown> | Observable<unknow
 export interface LockDecoratorOptions extends LockOptions {
   /** The `name` of the connection to lock on. Default: the connection without a name. */
   connection?: string;
+  /** Where a call's idempotency key is. A repeat gets the first call's result, and does not run. */
+  idempotencyKey?: IdempotencyKeySource;
 }
 
 /** What `@WithLock` and `@WithUserAssetLock` do. All parsing happens once, with the class. */
@@ -30,23 +34,38 @@ export function lockMethod(
   return wrapMethod((decorated) => {
     const { prototype, signature, returnType } = decorated;
     const { label } = signature;
-    const { connection, options } = readOptions(label, given, resolveCallSettings);
+    const { connection, options: all } = readOptions(label, given, checkOptions);
+    const { idempotencyKey, ...options } = all;
+    const isStream = isObservable(returnType?.prototype);
+    if (idempotencyKey !== undefined && isStream) {
+      throw new LockConfigError(
+        `${label} returns an Observable, which an idempotencyKey can't repeat.`,
+      );
+    }
     const readers = compileSources(sources, format, signature);
     const lock: MethodLock = {
       ...readers,
       connection,
       options: Object.freeze({ label, template: readers.template, ...options }),
       below: locksBelow(decorated),
+      idempotencyKeyOf:
+        idempotencyKey === undefined
+          ? undefined
+          : compileIdempotencyKey(idempotencyKey, decorated, connection),
     };
     const locksOf = injectLocks(prototype, connection, label);
     const runLocked = lockedRunner(lock, label, locksOf);
     const runBody = bodyRunner(decorated);
-    const wrapper = isObservable(returnType?.prototype)
+    const wrapper = isStream
       ? observableMethod(runBody, runLocked)
       : promiseMethod(runBody, runLocked);
     recordLock(lock, decorated, wrapper);
     return wrapper;
   });
+}
+
+function checkOptions(options: LockDecoratorOptions): void {
+  resolveCallSettings(withoutIdempotencyKey(options));
 }
 
 /** Runs `work` under the keys of one call. It rejects, and never throws. */
@@ -83,7 +102,9 @@ function lockedRunner(
       const locks = locksOf(instance);
       const keys = readKeys(locks, instance, args);
       const call = handlerCalls.getStore();
-      const cancellable = cancelledBy(cancel, options);
+      const idempotencyKey = lock.idempotencyKeyOf?.(instance, args);
+      const once = lock.idempotencyKeyOf && { ...options, idempotencyKey, [ARGUMENTS]: args };
+      const cancellable = cancelledBy(cancel, once ?? options);
       return takeInStack(lock, lock.below, locks, work, (inner) =>
         call?.claim(lock)
           ? call.guard(locks, keys, inner, cancellable)

@@ -1,6 +1,6 @@
 import { fromEvent, isObservable, Observable, of, takeUntil } from 'rxjs';
 import type { MonoTypeOperatorFunction } from 'rxjs';
-import { currentCall } from '../../fencing/fenced-call.js';
+import { contexts, currentCall } from '../../fencing/fenced-call.js';
 
 /** True only during one `unsubscribe()`, which reaches every source before it returns. */
 let mustFinishLockedWork = false;
@@ -16,6 +16,8 @@ export function lockWhileSubscribed(
   return new Observable((subscriber) => {
     const cancel = new AbortController();
     const { signal } = cancel;
+    // What the subscriber does with a value is no part of the locked work.
+    const outside = contexts.getStore();
 
     async function work(): Promise<void> {
       if (signal.aborted) return;
@@ -24,7 +26,7 @@ export function lockWhileSubscribed(
       if (!signal.aborted) {
         await (isObservable(produced) ? produced : of(produced))
           .pipe(takeUntil(fromEvent(signal, 'abort')))
-          .forEach((value) => subscriber.next(value));
+          .forEach((value) => contexts.run(outside, () => subscriber.next(value)));
       }
       // Unsubscribing does not stop a promise that the Observable has started.
       if (signal.aborted) currentCall()?.abandon();

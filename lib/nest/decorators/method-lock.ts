@@ -7,6 +7,7 @@ import type { DecoratedMethod, Method } from './wrap-method.js';
 export interface MethodLock extends KeyReaders {
   readonly connection: ConnectionName;
   readonly options: LockOptions;
+  readonly idempotencyKeyOf: ((instance: unknown, args: unknown[]) => unknown) | undefined;
   /** The lock decorators below this one on the same method, outermost first. */
   readonly below: readonly MethodLock[];
 }

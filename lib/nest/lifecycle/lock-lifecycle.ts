@@ -3,6 +3,7 @@ import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import type { Locker } from '../../core/locker.js';
 import { createLockEngine, type LockEngine } from '../../setup/lock-engine.js';
 import { LockConnections } from '../connections/lock-connections.js';
+import { idempotentMethodsOf } from '../decorators/idempotency-key.js';
 import { attachToCustomProviders } from './custom-providers.js';
 
 const SILENT = { warn(): void {}, error(): void {} };
@@ -51,6 +52,7 @@ export class LockLifecycle {
         this.connections.engines.map(({ fencing }) => fencing.start()),
       );
       for (const line of new Set(lines)) new Logger('DistributedLock').log(line);
+      await this.prepareIdempotency();
     } catch (error) {
       await this.onAll((locker) => locker.close());
       throw error;
@@ -71,6 +73,17 @@ export class LockLifecycle {
     }
     // The hooks may still take locks, as a queue does while it drains.
     if (!isFirst) await this.onAll((locker) => locker.close());
+  }
+
+  private async prepareIdempotency(): Promise<void> {
+    for (const { providers, controllers } of this.modules.values()) {
+      for (const { instance } of [...providers.values(), ...controllers.values()]) {
+        for (const { connection, label } of idempotentMethodsOf(instance)) {
+          // A test may have put a stub in the service's place.
+          await this.connections.service(connection, label).idempotency?.prepare(label);
+        }
+      }
+    }
   }
 
   private get eagerEngines(): LockEngine[] {

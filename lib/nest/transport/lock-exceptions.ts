@@ -6,6 +6,11 @@ const RESPONSES: Record<LockErrorCode, { statusCode: number; message: string }> 
   LOCK_KEY: { statusCode: 400, message: 'An identifier in the request is missing or invalid.' },
   LOCK_TIMEOUT: { statusCode: 409, message: 'The resource is busy with another operation.' },
   LOCK_STALE: { statusCode: 409, message: 'A later operation overtook this one.' },
+  LOCK_REPEATED: {
+    statusCode: 409,
+    message:
+      'The idempotency key has been used: by another request, or by one that may have taken effect.',
+  },
   LOCK_LOST: { statusCode: 500, message: 'The operation lost its lock and may have taken effect.' },
   LOCK_NOT_HELD: { statusCode: 500, message: 'Internal server error' },
   LOCK_CONFIG: { statusCode: 500, message: 'Internal server error' },

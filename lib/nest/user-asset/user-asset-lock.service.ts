@@ -2,6 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { Lock } from '../../core/lock.js';
 import { badSetting } from '../../core/options/values.js';
 import type { LockOptions } from '../../core/options/call-options.js';
+import type { WithLockOptions } from '../../fencing/idempotency.js';
 import { LockService } from '../lock.service.js';
 import {
   type IdType,
@@ -58,7 +59,7 @@ export class UserAssetLock {
   async withLock<T>(
     userId: UserId,
     fn: (lock: Lock) => T | PromiseLike<T>,
-    options?: LockOptions,
+    options?: WithLockOptions,
   ): Promise<T> {
     return this.locks.withLock(
       userKey(this.locks, userId, options?.idType),

@@ -179,16 +179,17 @@ export const CLIENTS = {
   async Knex({ dialect, url }, max) {
     const { default: knex } = await import('knex');
     const client = dialect === 'postgres' ? 'pg' : 'mysql2';
-    const root = knex({ client, connection: url, pool: { min: 0, max }, log: { warn() {} } });
+    const provider = knex({ client, connection: url, pool: { min: 0, max }, log: { warn() {} } });
+    const root = provider.withUserParams({});
     return {
-      provider: root,
+      provider,
       root,
       run: (db, sql) => db.raw(sql),
       read: (db, id) => db('accounts').where({ id }).first(),
       write: (db, { id, cents }) => db('accounts').where({ id }).update({ cents }),
-      transaction: (work) => root.transaction(work),
+      transaction: (work) => provider.transaction(work),
       nested: (tx, work) => tx.transaction(work),
-      close: () => root.destroy(),
+      close: () => provider.destroy(),
     };
   },
 

@@ -1,7 +1,15 @@
 import { describe, expect, it } from '@jest/globals';
 import { WithUserAssetLock, attachLocks } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
-import { defer, firstValueFrom, Observable, Subject, takeUntil } from 'rxjs';
+import {
+  defer,
+  first as firstOnly,
+  firstValueFrom,
+  Observable,
+  Subject,
+  switchMap,
+  takeUntil,
+} from 'rxjs';
 import { hashOf } from '../../../lib/fencing/table.js';
 import { gate, until } from '../../support/wait.mjs';
 import { CLIENTS } from './clients.js';
@@ -17,7 +25,7 @@ export function describeDriver(stage, dialect) {
   const rowsOf = (result) => (isPostgres ? result.rows : result[0]);
 
   describe('on the driver', () => {
-    const { a, b, overtake } = useInstances(stage, open, { size: 6 });
+    const { a, b, overtake } = useInstances(stage, isPostgres ? 'pg' : 'mysql2', { size: 6 });
 
     /** Runs `work` on one connection of an instance, and leaves it with no transaction. */
     async function connected(app, work) {
@@ -63,11 +71,12 @@ export function describeDriver(stage, dialect) {
       await a.locked(() => a.root.query(sql));
       expect(await stage.cents()).toBe(1);
       const late = a.locked(async () => {
-        await a.read(a.root, 1);
+        await a.root.query(sql);
         await overtake();
         await a.root.query(sql);
       });
-      expect([await outcomeOf(late), await stage.cents()]).toEqual(['LOCK_STALE', 11]);
+      // The first write is known to be stored.
+      expect([await outcomeOf(late), await stage.cents()]).toEqual(['LOCK_LOST', 12]);
     });
 
     it("gives the same results and the database's own errors", async () => {
@@ -151,6 +160,26 @@ export function describeDriver(stage, dialect) {
           }),
         );
         expect(await outcomeOf(a.locked(() => a.read(late, 2)))).toBe('LOCK_STALE');
+      });
+    });
+
+    it.each([
+      ['a string that commits', () => a.locked(() => a.root.query(`BEGIN; ${ADD}; COMMIT`))],
+      [
+        'a write beside a transaction that was rolled back',
+        () =>
+          connected(a, async (own) => {
+            await own.query('BEGIN');
+            await a.locked(() => a.read(own, 1).then(() => a.root.query(ADD)));
+          }),
+      ],
+    ])('refuses a snapshot from before %s', async (_, write) => {
+      await a.locked(() => a.read(a.root, 1));
+      await connected(b, async (late) => {
+        await begin(late, 'ISOLATION LEVEL REPEATABLE READ');
+        await b.read(late, 2);
+        await write();
+        expect(await outcomeOf(b.locked(() => b.read(late, 1)))).toBe('LOCK_STALE');
       });
     });
 
@@ -274,9 +303,53 @@ export function describeDriver(stage, dialect) {
         expect(await stage.cents()).toBe(20);
       });
 
+      it('is stored if it is slower than the call waits for', async () => {
+        let write: any;
+        await connected(b, async (blocker) => {
+          await blocker.query('BEGIN');
+          await blocker.query('UPDATE accounts SET cents = 1 WHERE id = 2');
+          await a.locked(async () => {
+            write = outcomeOf(a.root.query('UPDATE accounts SET cents = 2 WHERE id = 2'));
+            await a.read(a.root, 1);
+          });
+          await b.locked(() => b.add(b.root, 10));
+        });
+        expect([await write, await stage.cents(2)]).toEqual(['done', 2]);
+      });
+
+      it('can take a lock of its own later, if the call was refused', async () => {
+        const resumed = gate();
+        let later: any;
+        const refused = a.locked(async () => {
+          later = resumed.promise.then(() => a.locked(() => a.add(a.root, 1, { id: 2 }), 2));
+          await overtake();
+          await a.add(a.root, 1);
+        });
+        expect(await outcomeOf(refused)).toBe('LOCK_STALE');
+        resumed.open();
+        expect(await outcomeOf(later)).toBe('done');
+      });
+
+      it('is refused if the call has said that nothing is stored', async () => {
+        const { here, reached, resume } = stop();
+        const refused = () =>
+          reached.then(() => b.locks.detached(overtake)).then(() => a.add(a.root, 1));
+        let sibling: any;
+        const batch = a.locks.withLock('batch', () => {
+          sibling = a.locked(
+            () => a.add(a.root, 1, { id: 2, at: (step) => step === 'after its read' && here() }),
+            2,
+          );
+          return Promise.all([a.locked(refused), sibling]);
+        });
+        expect(await outcomeOf(batch)).toBe('LOCK_STALE');
+        resume();
+        expect([await outcomeOf(sibling), await stage.cents(2)]).toEqual(['LOCK_STALE', 0]);
+      });
+
       it('has the next holder wait if it has a transaction open', async () => {
         const { here, reached, resume } = stop();
-        let background;
+        let background: any;
         await a.locked(() => {
           background = a.transaction((tx) =>
             a.add(tx, 1, { at: (step) => step === 'after its read' && here() }),
@@ -302,7 +375,8 @@ export function describeDriver(stage, dialect) {
           }
         }
         const timedOut = new Subject<void>();
-        const deposit = attachLocks(new Streaming(), a.locks).deposit(1).pipe(takeUntil(timedOut));
+        const streaming = attachLocks(new Streaming(), a.locks);
+        const deposit = streaming.deposit(1).pipe(takeUntil(timedOut));
         const answer = firstValueFrom(deposit, { defaultValue: 'timed out' });
         await reached;
         timedOut.next();
@@ -310,6 +384,10 @@ export function describeDriver(stage, dialect) {
         resume();
         expect([await answer, await outcomeOf(work)]).toEqual(['timed out', 'LOCK_STALE']);
         expect(await stage.cents()).toBe(10);
+
+        const afterwards = () => b.locked(() => b.add(b.root, 10)).then(() => a.root.query(ADD));
+        await firstValueFrom(streaming.deposit(1).pipe(firstOnly(), switchMap(afterwards)));
+        expect(await stage.cents()).toBe(22);
       });
     });
 

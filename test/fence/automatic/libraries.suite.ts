@@ -17,7 +17,7 @@ export function describeLibraries(stage, dialect) {
     (name) => name !== (dialect === 'mysql' ? 'pg' : 'mysql2'),
   );
   describe.each(names)('through %s', (name) => {
-    const { a, b, overtake } = useInstances(stage, CLIENTS[name]);
+    const { a, b, overtake } = useInstances(stage, name);
 
     /** Starts a deposit of 1 that waits at `step`. */
     async function pausedAt(step, arrange) {
@@ -116,6 +116,11 @@ export function describeLibraries(stage, dialect) {
       });
       expect(await outcomeOf(call)).toBe('LOCK_STALE');
       expect([await stage.cents(1), await stage.cents(2)]).toEqual([10, 0]);
+    });
+
+    it('lets a locked call in a transaction join the lock around it', async () => {
+      await a.locked(() => a.transaction(async (tx) => await a.locked(() => a.add(tx, 1))));
+      expect(await stage.cents()).toBe(1);
     });
 
     it('says that a part was stored', async () => {

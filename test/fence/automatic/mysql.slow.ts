@@ -1,4 +1,5 @@
 import { describeDriver } from './driver.suite.js';
+import { describeIdempotency } from './idempotency.suite.js';
 import { describeLibraries } from './libraries.suite.js';
 import { describeMysql } from './mysql.suite.js';
 import { mysql } from './servers.js';
@@ -8,3 +9,4 @@ const stage = useStage(() => mysql('mysql'));
 describeLibraries(stage, 'mysql');
 describeDriver(stage, 'mysql');
 describeMysql(stage);
+describeIdempotency(stage, 'mysql2');

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { CLIENTS } from './clients.js';
+
 import { outcomeOf, useInstances } from './stage.js';
 
 const ADD = 'UPDATE accounts SET cents = cents + 1 WHERE id = 1';
@@ -7,7 +7,7 @@ const ADD = 'UPDATE accounts SET cents = cents + 1 WHERE id = 1';
 /** What only MySQL and MariaDB have. */
 export function describeMysql(stage) {
   describe('on mysql2', () => {
-    const { a, b, overtake } = useInstances(stage, CLIENTS.mysql2, { size: 1 });
+    const { a, b, overtake } = useInstances(stage, 'mysql2', { size: 1 });
     const one = async (sql) => (await a.root.query(sql))[0][0];
 
     it('keeps insert ids and ROW_COUNT()', async () => {

@@ -7,14 +7,14 @@ import copy from 'pg-copy-streams';
 import Cursor from 'pg-cursor';
 import QueryStream from 'pg-query-stream';
 import { hashOf } from '../../../lib/fencing/table.js';
-import { freePort } from '../../support/wait.mjs';
-import { CLIENTS } from './clients.js';
+import { freePort, until } from '../../support/wait.mjs';
+
 import { outcomeOf, useInstances } from './stage.js';
 
 /** What only PostgreSQL has. */
 export function describePostgres(stage) {
   describe('on pg', () => {
-    const { a, b, overtake } = useInstances(stage, CLIENTS.pg);
+    const { a, b, overtake } = useInstances(stage, 'pg');
     async function connected(work) {
       const client = await a.root.connect();
       return work(client).finally(() => client.release());
@@ -102,6 +102,21 @@ export function describePostgres(stage) {
       client.release(true);
     });
 
+    it("commits a holder's transactions when one commit waits for the other", async () => {
+      await stage.server.query(
+        'CREATE TABLE cards (owner int REFERENCES accounts DEFERRABLE INITIALLY DEFERRED)',
+      );
+      await a.locked(() =>
+        connected(async (first) => {
+          await first.query('BEGIN; SELECT FROM accounts FOR UPDATE');
+          const second = a.root.query('INSERT INTO cards VALUES (1)');
+          await until(stage.server.isBlocked);
+          await Promise.all([first.query('COMMIT'), second]);
+        }),
+      );
+      expect(await stage.server.query('DELETE FROM cards RETURNING owner')).toEqual([{ owner: 1 }]);
+    });
+
     it('takes two pools on one database for one', async () => {
       const app = await stage.boot({ first: a.provider, second: b.provider });
       await a.transaction((tx) =>
@@ -110,6 +125,70 @@ export function describePostgres(stage) {
       await app.close();
       expect([await stage.cents(1), await stage.cents(2)]).toEqual([1, 1]);
     });
+  });
+
+  describe('with a read replica', () => {
+    // The "replica" is an empty database, so a query that goes there fails.
+    const REPLICATED = {
+      async TypeORM(master, slave) {
+        const { DataSource } = await import('typeorm');
+        const replication = { master: { url: master }, slaves: [{ url: slave }] };
+        const provider = await new DataSource({
+          type: 'postgres',
+          driver: pg,
+          replication,
+        }).initialize();
+        const read = () =>
+          provider.createQueryBuilder().select().from('accounts', 'a').getRawMany();
+        return { provider, read, close: () => provider.destroy() };
+      },
+      async Drizzle(...urls) {
+        const { drizzle } = await import('drizzle-orm/node-postgres');
+        const { pgTable, integer, withReplicas } = await import('drizzle-orm/pg-core');
+        const pools = urls.map((connectionString) => new pg.Pool({ connectionString }));
+        const [primary, replica] = pools.map((client) => drizzle({ client }));
+        const provider = withReplicas(primary, [replica]);
+        const read = async () => provider.select().from(pgTable('accounts', { id: integer() }));
+        return { provider, read, close: () => Promise.all(pools.map((pool) => pool.end())) };
+      },
+      async Sequelize(...urls) {
+        const { Sequelize } = await import('sequelize');
+        const [write, replica] = urls
+          .map((url) => new URL(url))
+          .map(({ port, pathname }) => {
+            return { host: '127.0.0.1', port, username: 'wallet', database: pathname.slice(1) };
+          });
+        const replication = { write, read: [replica] };
+        const provider = new Sequelize({ dialect: 'postgres', logging: false, replication });
+        const read = () => provider.query('SELECT * FROM accounts', { type: 'SELECT' });
+        return { provider, read, close: () => provider.close() };
+      },
+      async MikroORM(clientUrl, replica) {
+        const { MikroORM, EntitySchema } = await import('@mikro-orm/postgresql');
+        const properties = { id: { type: 'number', primary: true } };
+        const entities = [new EntitySchema({ name: 'accounts', properties })];
+        const replicas = [{ clientUrl: replica, dbName: replica.split('/').pop() }];
+        const provider = await MikroORM.init({ clientUrl, entities, replicas });
+        return {
+          provider,
+          read: () => provider.em.fork().findAll('accounts'),
+          close: () => provider.close(),
+        };
+      },
+    };
+    it.each(Object.entries(REPLICATED))(
+      '%s reads from the primary under a lock',
+      async (_, open) => {
+        const { provider, read, close } = await open(
+          stage.server.url,
+          (await stage.server.server.createDatabase()).url,
+        );
+        const app = await stage.boot(provider);
+        const outcomes = [await outcomeOf(app.locked(read)), await outcomeOf(read())];
+        await app.close().then(close);
+        expect(outcomes).toEqual(['done', expect.not.stringMatching('done')]);
+      },
+    );
   });
 
   describe('at boot', () => {

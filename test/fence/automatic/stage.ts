@@ -4,6 +4,7 @@ import { Test } from '@nestjs/testing';
 import { DistributedLockModule, LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
 import { startRedis } from '../../support/redis-server.mjs';
 import { gate } from '../../support/wait.mjs';
+import { CLIENTS } from './clients.js';
 
 export class Wallet {
   @WithUserAssetLock('userId')
@@ -67,11 +68,11 @@ export function useStage(start) {
 }
 
 /** Two instances of one service, each with a client of its own. `b` overtakes `a`. */
-export function useInstances(stage, open, { size = 4, options = {} } = {}) {
+export function useInstances(stage, library, { size = 4, options = {} } = {}) {
   const [a, b]: any[] = [{}, {}];
   beforeAll(async () => {
     for (const instance of [a, b]) {
-      const client = await open(stage.server, size);
+      const client = await CLIENTS[library](stage.server, size);
       const app = await stage.boot(client.provider, options);
       Object.setPrototypeOf(instance, client);
       Object.assign(instance, app, {

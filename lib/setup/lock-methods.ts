@@ -1,24 +1,38 @@
-import type { FenceTransaction } from './lock.js';
-import type { Leadership, Lock, LockInfo } from './lock.js';
-import type { Locker } from './locker.js';
-import type { LeadOptions, LockOptions } from './options/call-options.js';
-import type { ResumeOptions, RunOnceOptions } from './options/call-options.js';
-import { type IdType, readIdType, userAssetKey, type UserId } from './options/user-asset-key.js';
+import type { FenceTransaction } from '../core/lock.js';
+import type { Leadership, Lock, LockInfo } from '../core/lock.js';
+import type { Locker } from '../core/locker.js';
+import type { LeadOptions, LockOptions } from '../core/options/call-options.js';
+import type { ResumeOptions, RunOnceOptions } from '../core/options/call-options.js';
+import {
+  type IdType,
+  readIdType,
+  userAssetKey,
+  type UserId,
+} from '../core/options/user-asset-key.js';
+
+import type { Fencing } from '../fencing/fencing.js';
+import {
+  hasIdempotencyKey,
+  type WithLockOptions,
+  withoutIdempotencyKey,
+} from '../fencing/idempotency.js';
 
 /** What `LockService` and the result of `createLocks` can both do. */
 export abstract class LockMethods {
   /** @internal */
   constructor(
     private readonly locker: Locker,
-    private readonly databases: { addDatabase(client: object): Promise<void> },
+    private readonly fencing: Fencing,
   ) {}
 
   /** Runs `fn` under the lock, releases it, and returns the result. */
   withLock<T>(
     key: string,
     fn: (lock: Lock) => T | PromiseLike<T>,
-    options?: LockOptions,
+    options?: WithLockOptions,
   ): Promise<T> {
+    if (hasIdempotencyKey(options))
+      return this.once([key], options, fn, (work, rest) => this.locker.withLock(key, work, rest));
     return this.locker.withLock(key, fn, options);
   }
 
@@ -26,8 +40,10 @@ export abstract class LockMethods {
   withLocks<T>(
     keys: readonly string[],
     fn: (locks: Lock[]) => T | PromiseLike<T>,
-    options?: LockOptions,
+    options?: WithLockOptions,
   ): Promise<T> {
+    if (hasIdempotencyKey(options))
+      return this.once(keys, options, fn, (work, rest) => this.locker.withLocks(keys, work, rest));
     return this.locker.withLocks(keys, fn, options);
   }
 
@@ -47,8 +63,8 @@ export abstract class LockMethods {
   }
 
   /**
-   * For MongoDB, and for a database library that the module can't reach. Call it first in a transaction. It records the token of every exclusive lock that the calling
-   * code runs under, and throws `StaleTokenError` if a later holder has been there.
+   * For MongoDB, and for a client that the module can't reach. Call it first in a transaction. It
+   * throws `StaleTokenError` if a later holder of one of the caller's locks has been there.
    */
   fence(tx: FenceTransaction): Promise<void> {
     return this.locker.fence(tx);
@@ -56,10 +72,10 @@ export abstract class LockMethods {
 
   /** Fences a database client that was made after the boot. Resolves when its table is there. */
   addDatabase(client: object): Promise<void> {
-    return this.databases.addDatabase(client);
+    return this.fencing.addDatabase(client);
   }
 
-  /** Under `strict`, lets the calls that `fn` makes join the caller's locks, until it settles. */
+  /** Lets the calls that `fn` makes join the caller's locks, awaited or not, until it settles. */
   reenter<T>(fn: () => T | PromiseLike<T>): Promise<T> {
     return this.locker.reenter(fn);
   }
@@ -133,5 +149,17 @@ export abstract class LockMethods {
   /** Resolves when no holder is left; for shutdown hooks that close what holders need. */
   drain(): Promise<void> {
     return this.locker.drain();
+  }
+
+  private async once<A, T>(
+    keys: readonly string[],
+    options: WithLockOptions,
+    fn: (locks: A) => T | PromiseLike<T>,
+    lock: (work: typeof fn, options: LockOptions) => Promise<T>,
+  ): Promise<T> {
+    return await lock(
+      this.fencing.idempotency.wrap(keys, options, fn),
+      withoutIdempotencyKey(options),
+    );
   }
 }

@@ -1,0 +1,248 @@
+import { LockConfigError, LockKeyError } from '../core/errors.js';
+import { LockRepeatedError, LockUnavailableError } from '../core/errors.js';
+import type { LockLogger } from '../core/lock.js';
+import type { LockOptions } from '../core/options/call-options.js';
+import { resolveCallSettings } from '../core/options/call-settings.js';
+import { keyPart, quote } from '../core/options/keys.js';
+import { EXCLUSIVE } from '../core/options/lock-mode.js';
+import { cannotCreate, type Database } from './database.js';
+import { currentCall, type FencedCall } from './fenced-call.js';
+import { fingerprintOf } from './fingerprint.js';
+import type { Session } from './session.js';
+import type { FenceTable } from './sql/dialect.js';
+import { hashOf } from './table.js';
+import { within } from './time-limit.js';
+
+const KEEP_MS = 7 * 24 * 3_600_000;
+const MAX_KEY_BYTES = 1024;
+const MAX_RESULT_BYTES = 256 * 1024;
+/** How long a record waits for a connection, beyond the call's `waitMs`. */
+const CONNECTION_MS = 1000;
+
+/** A decorated method's arguments, which a repeat must have too. */
+export const ARGUMENTS = Symbol('ARGUMENTS');
+
+export interface WithLockOptions extends LockOptions {
+  /** A repeat of the call with this key gets the first call's result, and does not run. */
+  idempotencyKey?: string | number | bigint | null;
+}
+
+/** The options that the engine knows. */
+export function withoutIdempotencyKey(options: LockOptions): LockOptions {
+  if (!hasIdempotencyKey(options)) return options;
+  const { idempotencyKey, ...rest } = options;
+  if (idempotencyKey === undefined || resolveCallSettings(rest).mode === EXCLUSIVE) return rest;
+  throw new LockConfigError(
+    'idempotencyKey needs an exclusive lock, which keeps a repeat waiting.',
+  );
+}
+
+export function hasIdempotencyKey(options: unknown): options is WithLockOptions {
+  return typeof options === 'object' && options !== null && 'idempotencyKey' in options;
+}
+
+/** A stored format, which docs/internals.md specifies. */
+export interface IdempotencyRecord {
+  readonly hash: string;
+  readonly fingerprint: string;
+  /** `{ "result": … }` in base64, `NOT_KEPT`, or `UNFINISHED`. */
+  result: string;
+  readonly keepMs: number;
+  /** The next commit of the call's writes must store it. */
+  isDue: boolean;
+  /** The database that has committed it. */
+  storedIn?: Database;
+}
+
+const UNFINISHED = 'unfinished';
+const NOT_KEPT = 'not-kept';
+
+interface Stored {
+  readonly fingerprint: string;
+  readonly result: string;
+}
+
+const memories = new WeakMap<object, Map<string, Stored>>();
+
+interface IdempotencyOptions {
+  readonly keyPrefix: string;
+  readonly idempotencyKeepMs?: number;
+  readonly logger: LockLogger;
+  readonly database: unknown;
+  readonly fakeStore?: object;
+}
+
+/** Runs calls once for each idempotency key. The lock keeps a repeat waiting for the first call. */
+export class Idempotency {
+  /** `fakeLocks` keeps results here, and needs no database. */
+  private readonly memory: Map<string, Stored> | undefined;
+  constructor(
+    private readonly databases: () => Database[],
+    private readonly options: IdempotencyOptions,
+  ) {
+    const { fakeStore } = options;
+    if (fakeStore && !memories.has(fakeStore)) memories.set(fakeStore, new Map());
+    this.memory = fakeStore && memories.get(fakeStore);
+  }
+
+  /** Gives the work to run in place of `work`. The key belongs to the first lock, and to the label. */
+  wrap<A extends unknown[], T>(
+    keys: readonly string[],
+    options: WithLockOptions & { [ARGUMENTS]?: unknown[] },
+    work: (...args: A) => T | PromiseLike<T>,
+  ): (...args: A) => T | PromiseLike<T> {
+    const { idempotencyKey, label, [ARGUMENTS]: given = [] } = options;
+    const key = readKey(idempotencyKey);
+    // The engine refuses what is no function, and no list of keys.
+    if (key === undefined || typeof work !== 'function' || !Array.isArray(keys)) return work;
+    const { keyPrefix, idempotencyKeepMs: keepMs = KEEP_MS } = this.options;
+    const record: IdempotencyRecord = {
+      hash: hashOf(JSON.stringify([keyPrefix + keys[0], label ?? '', key])),
+      fingerprint: fingerprintOf([keys, ...given]),
+      result: UNFINISHED,
+      keepMs,
+      isDue: true,
+    };
+    return async (...args): Promise<T> => {
+      this.checkUsable(label);
+      const call = this.memory ? undefined : currentCall()!;
+      const first = call ? await this.find(call, record) : this.memory!.get(record.hash);
+      if (first) return replay(first, record, keys[0]!) as T;
+      if (call) call.record = record;
+      const result = await work(...args);
+      record.result = this.encode(result, label);
+      if (call) await this.finish(call, record);
+      else this.memory!.set(record.hash, record);
+      return result;
+    };
+  }
+
+  private checkUsable(label: string | undefined): void {
+    if (this.memory || this.databases().length > 0) return;
+    throw new LockConfigError(
+      `${label ?? 'This call'} has an idempotencyKey, whose record needs a fenced database, and ` +
+        'there is none. Name yours in the database option, or give database: [] if all are added later.',
+    );
+  }
+
+  /** At boot, for a method with the option: creates the records' table where it can be reached. */
+  async prepare(label: string): Promise<void> {
+    if (this.memory) return;
+    if (!Array.isArray(this.options.database)) this.checkUsable(label);
+    const reached = this.databases().filter(({ table }) => table);
+    await Promise.all(reached.map((database) => this.tableIn(database)));
+  }
+
+  /** The lookup claims the row first, so no earlier holder can store the record after it. */
+  private async find(call: FencedCall, { hash }: IdempotencyRecord): Promise<Stored | undefined> {
+    const found = await Promise.all(
+      this.databases().map((database) =>
+        this.ask(call, database, ({ records }, session) =>
+          session.queryFor(call, records.select(hash)),
+        ),
+      ),
+    );
+    const stored = found.flat().map((row) => row.split(' '));
+    const [fingerprint, result] = stored.find(([, text]) => text !== UNFINISHED) ?? stored[0] ?? [];
+    return fingerprint === undefined ? undefined : { fingerprint, result: result! };
+  }
+
+  /** Stores the result. If that fails, the call has still succeeded. */
+  private async finish(call: FencedCall, record: IdempotencyRecord): Promise<void> {
+    // The caller's commit will store it, or else nothing of the call is stored.
+    record.isDue = call.hasUncommittedWrites;
+    if (record.isDue) return;
+    const { storedIn } = record;
+    try {
+      await this.ask(
+        call,
+        storedIn ?? this.databases().find((one) => one.table)!,
+        (table, session) => {
+          const sql = table.records.upsert(record);
+          // With writes stored, the record is this call's own, even if it has lost its lock since.
+          return storedIn ? session.wire.query(sql) : session.queryFor(call, sql);
+        },
+      );
+    } catch (error) {
+      this.options.logger.warn(
+        `The result for an idempotency key was not stored: ${String(error)}`,
+      );
+    }
+  }
+
+  private async ask(
+    call: FencedCall,
+    database: Database,
+    action: (table: FenceTable, session: Session) => Promise<string[]>,
+  ): Promise<string[]> {
+    let isWanted = true;
+    const asked = this.tableIn(database).then((table) =>
+      // A replica's pool has no table, or no claim, and the primary's pool answers.
+      table ? database.inContext(async (session) => (isWanted ? action(table, session) : [])) : [],
+    );
+    const rows = await within(call.waitMs + CONNECTION_MS, asked);
+    isWanted = false;
+    if (rows) return rows;
+    throw new LockUnavailableError(
+      `No connection of ${database.client.library} was free to look up an idempotency key. Take ` +
+        'the lock before a transaction begins, so that the caller holds no connection yet.',
+    );
+  }
+
+  private async tableIn(database: Database): Promise<FenceTable | undefined> {
+    const table = database.table ?? (await database.prepare());
+    if (!table || table.records.isPrepared) return table;
+    const isThere = await database.borrow(async ({ wire }) => {
+      const exists = async (): Promise<boolean> =>
+        (await wire.query(table.records.exists)).length > 0;
+      if (await exists()) return true;
+      const error = await wire.query(table.records.create).then(
+        () => undefined,
+        (cause: unknown) => cause,
+      );
+      // Another instance may have made it at the same time.
+      if (await exists()) return true;
+      if (error && wire.dialect.diagnose(error) === 'read-only') return false;
+      throw cannotCreate('Idempotency keys need a table', error, table.records);
+    });
+    if (!isThere) return undefined;
+    table.records.isPrepared = true;
+
+    return table;
+  }
+
+  private encode(result: unknown, label: string | undefined): string {
+    let reason = `it is larger than ${MAX_RESULT_BYTES} bytes`;
+    try {
+      const asText = (_: string, value: unknown): unknown =>
+        typeof value === 'bigint' ? String(value) : value;
+      const json = Buffer.from(JSON.stringify({ result }, asText));
+      if (json.length <= MAX_RESULT_BYTES) return json.toString('base64');
+    } catch (error) {
+      reason = String(error);
+    }
+    this.options.logger.warn(`The result of ${quote(label)} is not kept for a repeat: ${reason}.`);
+    return NOT_KEPT;
+  }
+}
+
+/** Nothing if the call has no key. */
+function readKey(given: unknown): string | undefined {
+  if (given === undefined || given === null || given === '') return undefined;
+  const key = typeof given === 'string' ? given : keyPart(given);
+  if (Buffer.byteLength(key) <= MAX_KEY_BYTES) return key;
+  throw new LockKeyError(`An idempotency key can have ${MAX_KEY_BYTES} bytes.`);
+}
+
+function replay(first: Stored, { fingerprint }: IdempotencyRecord, key: string): unknown {
+  const reason =
+    (first.fingerprint !== fingerprint && 'was used with other arguments') ||
+    (first.result === UNFINISHED &&
+      'belongs to a call that stored something, and then failed or died') ||
+    (first.result === NOT_KEPT &&
+      'belongs to a call that succeeded, but whose result was not kept');
+  if (!reason) return JSON.parse(Buffer.from(first.result, 'base64').toString()).result;
+  throw new LockRepeatedError(`This idempotency key ${reason}, so the call did not run again.`, {
+    key,
+  });
+}
