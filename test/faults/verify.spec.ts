@@ -94,7 +94,7 @@ describe("the ledger's audit", () => {
     ['false answer', { outcome: 'ok', stored: 1 }],
     ['false answer', { outcome: 'LOCK_STALE', stored: 1 }],
     ['false answer', { outcome: 'LOCK_LOST', stored: 2 }],
-    ['unknown error', { outcome: '40P01', stored: 0 }],
+    ['unknown error', { outcome: 'TypeError', stored: 0 }],
     ['no answer', { outcome: undefined, stored: 1, killed: ['w0.2'] }],
   ])('reports %s for %j', (rule, call) => {
     expect(rules(call)).toEqual([rule]);

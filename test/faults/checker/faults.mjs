@@ -30,8 +30,13 @@ export const WORKER_FAULTS = {
 
 /** Faults that a run gets only by name. */
 const SPECIAL_FAULTS = {
-  'SIGSTOP past the default lease': ({ worker }) =>
-    WORKER_FAULTS.SIGSTOP({ worker, ms: DEFAULT_LEASE_MS + 5000 }),
+  /** One worker goes on, and overtakes the others. */
+  'SIGSTOP past the default lease': ({ workers }) =>
+    Promise.all(
+      workers
+        .slice(1)
+        .map((worker) => WORKER_FAULTS.SIGSTOP({ worker, ms: DEFAULT_LEASE_MS + 5000 })),
+    ),
   /** Overtakes the worker's holders without waiting for their leases to end. */
   'FLUSHALL during SIGSTOP': ({ worker, topology, ms }) =>
     Promise.all([WORKER_FAULTS.SIGSTOP({ worker, ms }), topology.client.flushall()]),

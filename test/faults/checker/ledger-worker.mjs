@@ -82,7 +82,7 @@ const BOOKINGS = {
  * calls go back by a lease, and overtake a holder that has been stopped for that long.
  */
 function pickUser() {
-  const agoMs = random.chance(0.1) ? DEFAULT_LEASE_MS + 2000 : 0;
+  const agoMs = random.chance(0.25) ? DEFAULT_LEASE_MS + 2000 : 0;
   return (Math.floor((Date.now() - agoMs) / 1000) % 1e6) * 10 + random.between(0, 5);
 }
 

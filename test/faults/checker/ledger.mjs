@@ -11,6 +11,9 @@ const SCHEMA = `CREATE TABLE accounts (id integer PRIMARY KEY, balance integer N
 const UNBALANCED = `SELECT id, balance, sum(amount) FROM accounts JOIN entries ON account = id
   GROUP BY id HAVING balance <> sum(amount)`;
 
+/** PostgreSQL's own error, when a lock inside a transaction meets an overtaken holder's commit. */
+const DEADLOCK = '40P01';
+
 /** For each way that a call may end: whether it may have `stored` that many of `all` its entries. */
 const PROMISES = {
   ok: (stored, all) => stored === all,
@@ -18,6 +21,7 @@ const PROMISES = {
   LOCK_STALE: (stored) => stored === 0,
   LOCK_TIMEOUT: (stored) => stored === 0,
   LOCK_UNAVAILABLE: (stored) => stored === 0,
+  [DEADLOCK]: (stored) => stored === 0,
 };
 
 /**
@@ -95,6 +99,7 @@ export function ledgerFigures({ history, faults, violations }) {
     unavailable: ended('LOCK_UNAVAILABLE'),
     stale: ended('LOCK_STALE'),
     'partly stored': ended('LOCK_LOST'),
+    deadlocks: ended(DEADLOCK),
     'wrong balances': violations.filter(({ rule }) => rule === 'lost update').length,
     violations: violations.length,
   };
