@@ -15,7 +15,8 @@ const RELEASE = `if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call
  *
  * Every variant is tried on every workload, and the fastest counts. Each contender is imported only
  * in its own processes, since one's `AsyncLocalStorage` would slow another's promises. A peer is
- * called in its cheapest way, even where that gives no renewal. An `optional` one runs only when named.
+ * called in its cheapest way, even where that gives no renewal. An `optional` one runs only when named,
+ * and a `postgres` one only where the locks are in PostgreSQL.
  */
 export const CONTENDERS = {
   [OURS]: {
@@ -140,8 +141,50 @@ export const CONTENDERS = {
     },
   },
 
-  // The Java client, one thread a caller. It needs a JDK and Maven.
+  // The Java client, one thread a caller. It needs a JDK and Maven, and alone gets a warm-up.
   redisson: { optional: true, java: true, warmUp: { ms: 10_000 } },
+
+  'verrou on Knex': {
+    postgres: true,
+    peer: true,
+    variants: [{ pool: 10 }, { pool: 32 }],
+    async open({ postgres }, { pool }) {
+      const { LockFactory } = await import('@verrou/core');
+      const { knexStore } = await import('@verrou/core/drivers/knex');
+      const { default: knex } = await import('knex');
+      const connection = knex({ client: 'pg', connection: postgres, pool: { max: pool } });
+      const factory = new LockFactory(knexStore({ connection }).factory(), {
+        retry: { delay: POLL_MS, timeout: WAIT_MS },
+      });
+      return (key, body) => factory.createLock(key, LEASE_MS).run(body);
+    },
+  },
+
+  // It opens a connection for each call.
+  'advisory-lock': {
+    postgres: true,
+    async open({ postgres }) {
+      const { default: library } = await import('advisory-lock');
+      const mutex = library.default(postgres);
+      return (key, body) => mutex(key).withLock(body);
+    },
+  },
+
+  'pg_advisory_xact_lock (pool of 10)': {
+    postgres: true,
+    async open({ postgres }) {
+      const { default: pg } = await import('pg');
+      const pool = new pg.Pool({ connectionString: postgres, max: 10 });
+      return async (key, body) => {
+        const client = await pool.connect();
+        const id = `hashtextextended(${pg.escapeLiteral(key)}, 0)`;
+        await client.query(`BEGIN; SELECT pg_advisory_xact_lock(${id})`);
+        await body();
+        await client.query('COMMIT');
+        client.release();
+      };
+    },
+  },
 };
 
 function connect({ cluster, ...address }, variant) {

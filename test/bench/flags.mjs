@@ -1,22 +1,32 @@
 import { parseArgs } from 'node:util';
 import { CONTENDERS, DECORATOR, OURS } from './contenders.mjs';
+import { POSTGRES_STORE } from './postgres-store.mjs';
 import { SCALE } from './scale.mjs';
-import { WORKLOADS } from './workloads.mjs';
+import { WITHDRAWALS, WORKLOADS } from './workloads.mjs';
 
+const WITH_DATABASE = ['withdrawals', 'round-trips'];
 const RACES = ['loopback', 'semaphore', 'background', 'cluster', 'network', 'decorator'];
-const SECTIONS = [...RACES, ...Object.keys(SCALE)];
-const NAMES = Object.keys(CONTENDERS).filter((name) => name !== DECORATOR);
+const SECTIONS = [...WITH_DATABASE, ...RACES, ...Object.keys({ ...SCALE, ...POSTGRES_STORE })];
+const ONLY_WHEN_NAMED = ['network', 'postgres-ids'];
+const ALL_WORKLOADS = Object.keys({ ...WITHDRAWALS, ...WORKLOADS });
+const NAMES = Object.keys(CONTENDERS).filter(
+  (name) => name !== DECORATOR && !CONTENDERS[name].postgres,
+);
 
 const USAGE = `Usage: npm run bench -- [flags]
 
-Prints Markdown. Lists are separated by commas, and default to everything but the network
-section, floor and redisson.
+Prints Markdown, and fails if a target is missed. Lists are separated by commas, and default to
+everything but the sections ${ONLY_WHEN_NAMED.join(' and ')}, floor and redisson.
 
-  --sections LIST    ${RACES.join(', ')},
-                     ${Object.keys(SCALE).join(', ')}
-  --workloads LIST   ${Object.keys(WORKLOADS).join(', ')}
-  --contenders LIST  ours, ${NAMES.slice(1).join(', ')}
+  --sections LIST    ${WITH_DATABASE.join(', ')},
+                     ${RACES.join(', ')},
+                     ${Object.keys(SCALE).join(', ')},
+                     ${Object.keys(POSTGRES_STORE).join(', ')}
+  --workloads LIST   ${ALL_WORKLOADS.join(', ')}
+  --contenders LIST  of the races on Redis alone:
+                     ours, ${NAMES.slice(1).join(', ')}
   --redisson         add Redisson, which is left out by default as it needs Java
+  --node LIST        run once on each of these major versions of Node, from conda-forge
   --rounds N         rounds to take the median of (3); solo and wide run three times in each
   --seconds N        length of one run (0.4 to 2.5, by workload)
   --size N           most held locks and waiters; the other sizes follow it (100000)
@@ -35,6 +45,7 @@ export function readFlags() {
         workloads: text,
         contenders: text,
         redisson: toggle,
+        node: text,
         rounds: text,
         seconds: text,
         size: text,
@@ -68,14 +79,20 @@ function interpret(values) {
     throw new Error(`--${flag} must be a positive ${step ? `multiple of ${step}` : 'number'}.`);
   };
 
-  const sections = list('sections', SECTIONS) ?? SECTIONS.filter((name) => name !== 'network');
+  const sections =
+    list('sections', SECTIONS) ?? SECTIONS.filter((name) => !ONLY_WHEN_NAMED.includes(name));
   if (values.chart && !sections.includes('loopback')) {
     throw new Error('--chart needs the loopback section.');
   }
   const names = list('contenders', NAMES) ?? NAMES.filter((name) => !CONTENDERS[name].optional);
+  const nodes = values.node ? values.node.split(',').map((major) => major.trim()) : [];
+  if (!nodes.every((major) => /^[2-9]\d$/.test(major))) {
+    throw new Error('--node takes major versions from 20 on, such as 20,24.');
+  }
   return {
     sections,
-    workloads: list('workloads', Object.keys(WORKLOADS)) ?? Object.keys(WORKLOADS),
+    workloads: list('workloads', ALL_WORKLOADS) ?? ALL_WORKLOADS,
+    nodes,
     names: [...new Set(values.redisson ? [...names, 'redisson'] : names)],
     rounds: positive('rounds', 1) ?? 3,
     seconds: positive('seconds'),

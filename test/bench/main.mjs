@@ -1,17 +1,22 @@
+import { spawnSync } from 'node:child_process';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem, type } from 'node:os';
 import { Redis } from 'ioredis';
 import { buildPeer, CURRENT_REDISSON } from '../interop/java.mjs';
 import { startCluster } from '../support/cluster.mjs';
+import { installPackages, nodeOfMajor } from '../support/install.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { startRedis } from '../support/redis-server.mjs';
 import { drawChart } from './chart.mjs';
 import { CONTENDERS, DECORATOR, OURS } from './contenders.mjs';
 import { readFlags } from './flags.mjs';
 import { atMost, figure, print, targetTable } from './markdown.mjs';
+import { POSTGRES_STORE } from './postgres-store.mjs';
 import { raceChecks, raceTable, summaryTable } from './race-report.mjs';
 import { median, race } from './race.mjs';
+import { roundTrips } from './round-trips.mjs';
 import { SCALE } from './scale.mjs';
+import { withdrawals } from './withdrawals.mjs';
 import { BACKGROUND_RELEASE, CLUSTER, SEMAPHORE, WORKLOADS } from './workloads.mjs';
 
 /** The peers that work on a Cluster. They are also the fastest in solo. */
@@ -22,6 +27,9 @@ const finished = [];
 
 /** Each prints its tables and returns its checks. */
 const SECTIONS = {
+  withdrawals,
+  'round-trips': roundTrips,
+
   async loopback(context) {
     print(`## On loopback (PING takes ${await pingMs(context.address)} ms)`);
     const races = await raceWorkloads(context, '');
@@ -78,6 +86,7 @@ const SECTIONS = {
   },
 
   ...SCALE,
+  ...POSTGRES_STORE,
 };
 
 async function raceAgainst(peers, context, title, workload) {
@@ -101,7 +110,7 @@ async function withDelay(context, work) {
 
 async function raceWorkloads(context, suffix) {
   const races = [];
-  for (const name of context.workloads) {
+  for (const name of context.workloads.filter((name) => name in WORKLOADS)) {
     const workload = WORKLOADS[name];
     const title = `${name} ${suffix}`.trim();
     const results = await race({ ...context, workload, title });
@@ -133,6 +142,7 @@ async function describeSetting({ clients: [client], names, rounds }) {
     `Redis ${/redis_version:(\S+)/.exec(await client.info('server'))[1]}`,
     versionOf('../..', 'ioredis'),
     versionOf('../..', '@nestjs/core'),
+    versionOf('.', 'pg'),
     ...names.filter((name) => CONTENDERS[name].peer).map((name) => versionOf('.', name)),
     ...(names.includes('redisson') ? [`Redisson ${CURRENT_REDISSON}`] : []),
   ];
@@ -141,24 +151,37 @@ async function describeSetting({ clients: [client], names, rounds }) {
     `- Hardware: ${availableParallelism()} cores of ${cpus()[0].model}, ${memory} GiB, ${type()}.`,
     `- Software: ${software.join(', ')}.`,
     `- Medians of interleaved rounds (${rounds}); timeouts and lost updates are totals.`,
+    '- The races of the lock alone start cold, in fresh processes. Withdrawals warm up for 1 s.',
     '- Ratios are to the peer with the highest rate in that workload; floor and Redisson are no peers.',
     '- A wait runs from the call to the start of its body, or to its timeout.',
   ].join('\n');
 }
 
+async function measure(flags) {
+  installPackages('test/bench');
+  if (flags.profile) mkdirSync(flags.profile, { recursive: true });
+  if (flags.names.includes('redisson')) buildPeer(CURRENT_REDISSON);
+  const server = await startRedis();
+  try {
+    const { client, host, port } = server;
+    const context = { ...flags, clients: [client], address: { host, port } };
+    print('# Benchmark', await describeSetting(context));
+    const checks = [];
+    for (const section of flags.sections) checks.push(...(await SECTIONS[section](context)));
+    if (checks.length > 0) print('## Targets', targetTable(checks));
+    if (finished.length > 0) print('## Summary', summaryTable(finished));
+    print(`The run took ${figure(process.uptime())} s.`);
+    if (checks.some(({ met }) => met === false)) process.exitCode = 1;
+  } finally {
+    await server.stop();
+  }
+}
+
 const flags = readFlags();
-if (flags.profile) mkdirSync(flags.profile, { recursive: true });
-if (flags.names.includes('redisson')) buildPeer(CURRENT_REDISSON);
-const server = await startRedis();
-try {
-  const { client, host, port } = server;
-  const context = { ...flags, clients: [client], address: { host, port } };
-  print('# Benchmark', await describeSetting(context));
-  const checks = [];
-  for (const section of flags.sections) checks.push(...(await SECTIONS[section](context)));
-  print('## Targets', targetTable(checks));
-  if (finished.length > 0) print('## Summary', summaryTable(finished));
-  print(`The run took ${figure(process.uptime())} s.`);
-} finally {
-  await server.stop();
+if (flags.nodes.length === 0) await measure(flags);
+for (const major of flags.nodes) {
+  // Of two flags with one name, the last counts.
+  const args = [...process.argv.slice(1), '--node='];
+  if (flags.profile) args.push(`--profile=${flags.profile}/node-${major}`);
+  if (spawnSync(nodeOfMajor(major), args, { stdio: 'inherit' }).status !== 0) process.exitCode = 1;
 }

@@ -20,12 +20,23 @@ Object.defineProperty(
   Reflect.decorate([WithUserAssetLock('userId')], Wallet.prototype, 'update', update),
 );
 
-/** The built library in a real Nest application, with every option at its default. */
-export async function startApp(redis) {
+/**
+ * The built library in a real Nest application, with every option at its default but `options`.
+ * `pool` is a provider, where the module finds it as it finds an app's database client.
+ */
+export async function startApp(address, { pool, ...options } = {}) {
+  const locks = DistributedLockModule.forRoot({ ...storeAt(address), ...options });
+  const providers = pool ? [Wallet, { provide: 'POOL', useValue: pool }] : [Wallet];
   class BenchModule {}
-  Module({ imports: [DistributedLockModule.forRoot({ redis })], providers: [Wallet] })(BenchModule);
+  Module({ imports: [locks], providers })(BenchModule);
   const app = await NestFactory.createApplicationContext(BenchModule, {
     logger: ['warn', 'error'],
   });
-  return { locks: app.get(LockService), wallet: app.get(Wallet) };
+  return { app, locks: app.get(LockService), wallet: app.get(Wallet) };
+}
+
+function storeAt(address) {
+  if (!address.postgres) return { redis: address };
+  const { PostgresLockStore } = fromProject('nestjs-distributed-lock/postgres');
+  return { store: new PostgresLockStore({ connectionString: address.postgres }) };
 }

@@ -3,7 +3,7 @@ import { atLeast, atMost, figure, reported, table } from './markdown.mjs';
 
 const OVERLAPS = { update: 'Lost updates', visit: 'Over the limit' };
 
-export function raceTable(results, { body }) {
+export function raceTable(results, { body, postgres }) {
   const calls = {
     Contender: nameWithVariant,
     'Calls/s': (result) => figure(result.rate),
@@ -11,7 +11,7 @@ export function raceTable(results, { body }) {
     'p50 wait, ms': (result) => figure(result.p50),
     'p99 wait, ms': (result) => figure(result.p99),
   };
-  const uncontended = {
+  const uncontended = !postgres && {
     'Round trips a call': (result) => result.roundTrips.toFixed(2),
     'Redis CPU a call, µs': (result) => figure(result.redisMicros),
   };
@@ -74,6 +74,10 @@ function fastestPeer(results) {
 }
 
 function nameWithVariant({ name, variant }) {
-  const notes = [variant.eventAdapter, variant.enableAutoPipelining && 'pipelined'].filter(Boolean);
+  const notes = [
+    variant.eventAdapter,
+    variant.enableAutoPipelining && 'pipelined',
+    variant.pool && `pool of ${variant.pool}`,
+  ].filter(Boolean);
   return notes.length > 0 ? `${name} (${notes.join(', ')})` : name;
 }

@@ -4,68 +4,83 @@ import { startChild } from './child.mjs';
 import { CONTENDERS } from './contenders.mjs';
 import { metered } from './server-stats.mjs';
 
-/**
- * Thousands of calls in each process, which a contended workload would take too long to make. A
- * contender's variants share the time.
- */
-const WARM_UP = { ms: 800, body: 'empty', callers: 64, pauseMs: 0 };
-
 let runs = 0;
 
 /**
  * Runs one workload for each of `names`, every contender in processes of its own. A heat picks
- * each one's fastest variant; then they take turns, so that a noisy minute costs them all alike.
+ * each one's fastest variant. The runs that count begin in fresh processes, as an app does.
  */
-export async function race({ title, workload, names, clients, address, rounds, seconds, profile }) {
+export async function race({ title, names, rounds, seconds, profile, ...setting }) {
+  const { workload } = setting;
   const teams = [];
   try {
-    for (const name of names) teams.push(await qualify(name, workload, clients, address));
-    const results = new Map(teams.map((team) => [team, []]));
-    for (let round = 0; round < rounds * (workload.runsInRound ?? 1); round++) {
-      const first = round % teams.length;
-      for (const team of [...teams.slice(first), ...teams.slice(0, first)]) {
-        const stem = `${title}-${team.name}-${round + 1}`.replace(/\W+/g, '-');
-        const ms = (seconds ?? workload.seconds) * 1000;
-        results.get(team).push(await team.run({ ms }, profile && join(profile, stem)));
-      }
+    for (const name of names) {
+      const team = await startTeam(name, [await fastestVariant(name, setting)], setting);
+      teams.push(team);
+      if (CONTENDERS[name].warmUp) await team.run(CONTENDERS[name].warmUp);
     }
+    const ms = (seconds ?? workload.seconds) * 1000;
+    const results = await takeTurns(teams, rounds * (workload.runsInRound ?? 1), (team, round) => {
+      const stem = `${title}-${team.name}-${round}`.replace(/\W+/g, '-');
+      return team.run({ ms }, profile && join(profile, stem));
+    });
     return teams.map((team) => summarise(team, results.get(team)));
   } finally {
     await Promise.all(teams.map((team) => team.stop()));
   }
 }
 
-async function qualify(name, workload, clients, address) {
-  const { variants = [{}], warmUp = WARM_UP } = CONTENDERS[name];
-  const team = await startTeam(name, variants, workload, clients, address);
-  for (const variant of variants.keys()) {
-    await team.run({ ...warmUp, ms: warmUp.ms / variants.length, variant });
-  }
-  const rates = variants.map(() => []);
-  // A contender with one variant runs its heats too, so that all are as warm.
-  // A contended run takes long to drain, so it gets one heat in place of three short ones.
-  const heats = workload.body === 'empty' ? [200, 200, 200] : [400];
-  for (const ms of heats) {
-    for (const variant of variants.keys()) {
-      rates[variant].push((await team.run({ ms, variant })).rate);
+/** Each team's results. They take turns, so that a noisy minute costs them all alike. */
+export async function takeTurns(teams, rounds, run) {
+  const results = new Map(teams.map((team) => [team, []]));
+  for (let round = 0; round < rounds; round++) {
+    const first = round % teams.length;
+    for (const team of [...teams.slice(first), ...teams.slice(0, first)]) {
+      results.get(team).push(await run(team, round + 1));
     }
   }
-  const [variant] = [...variants.keys()].sort((a, b) => median(rates[b]) - median(rates[a]));
-  const run = (settings, profile) => team.run({ ...settings, variant }, profile);
-  if (workload.settleMs) await run({ ms: workload.settleMs });
-  return { ...team, variant: variants[variant], run };
+  return results;
 }
 
-async function startTeam(name, variants, workload, clients, address) {
+async function fastestVariant(name, setting) {
+  const { variants = [{}] } = CONTENDERS[name];
+  if (variants.length === 1) return variants[0];
+  const team = await startTeam(name, variants, setting);
+  try {
+    // Otherwise the first variant would pay for compiling the code that they share.
+    for (const variant of variants.keys()) {
+      await team.run({
+        ms: 800 / variants.length,
+        body: 'empty',
+        callers: 64,
+        pauseMs: 0,
+        variant,
+      });
+    }
+    // A contended run takes long to drain, so it gets one heat in place of three short ones.
+    const [heats, ms] = setting.workload.body === 'empty' ? [3, 200] : [1, 400];
+    const results = await takeTurns([...variants.keys()], heats, (variant) =>
+      team.run({ ms, variant }),
+    );
+    const rateOf = (variant) => median(results.get(variant).map(({ rate }) => rate));
+    return variants[[...variants.keys()].sort((a, b) => rateOf(b) - rateOf(a))[0]];
+  } finally {
+    await team.stop();
+  }
+}
+
+async function startTeam(name, variants, setting) {
+  const { workload, clients, address, readCounter = (key) => clients[0].get(key) } = setting;
   const start = CONTENDERS[name].java ? startJavaWorker : startNodeWorker;
   const workers = await Promise.all(
     Array.from({ length: workload.processes }, () => start({ name, variants, address, workload })),
   );
   return {
     name,
+    variant: variants[0],
     stop: () => Promise.all(workers.map((worker) => worker.stop())),
     async run(settings, profile) {
-      const job = { ...workload, ...settings, key: `run${++runs}` };
+      const job = { ...workload, variant: 0, ...settings, key: `run${++runs}` };
       const redis = await metered(clients, () =>
         Promise.all(
           workers.map((worker, index) =>
@@ -73,8 +88,8 @@ async function startTeam(name, variants, workload, clients, address) {
           ),
         ),
       );
-      const counter = job.body === 'update' && (await clients[0].get(`${job.key}-data`));
-      return score(job, redis, Number(counter));
+      const counter = job.body === 'update' && (await readCounter(`${job.key}-data`));
+      return score(job, redis, Number(counter ?? 0));
     },
   };
 }
@@ -94,12 +109,13 @@ async function startJavaWorker({ address }) {
   };
 }
 
-function score({ body, ms }, { result: tallies, reads, cpuMs }, counter) {
+function score({ body, ms, postgres }, { result: tallies, reads, cpuMs, ms: wholeMs }, counter) {
   const total = (field) => sum(tallies.map((tally) => tally[field] ?? 0));
   const waits = Float64Array.from(tallies.flatMap((tally) => tally.waits)).sort();
   const percentile = (share) => waits[Math.ceil(waits.length * share) - 1];
   return {
-    rate: total('inTime') / (ms / 1000),
+    // On PostgreSQL a slow contender ends most of its calls after the time, so those count too.
+    rate: postgres ? total('done') / (wholeMs / 1000) : total('inTime') / (ms / 1000),
     p50: percentile(0.5),
     p99: percentile(0.99),
     max: percentile(1),
@@ -134,6 +150,6 @@ export function median(values) {
   return (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2;
 }
 
-function sum(values) {
+export function sum(values) {
   return values.reduce((total, value) => total + value, 0);
 }

@@ -66,14 +66,32 @@ async function run(job) {
   return tally;
 }
 
+async function openRedis(address) {
+  const redis = new Redis(address);
+  await redis.ping();
+  return redis;
+}
+
+/** The table `counters`, with Redis's `get` and `set`. */
+async function openTable(url) {
+  const { default: pg } = await import('pg');
+  const client = new pg.Client(url);
+  await client.connect();
+  const upsert = 'INSERT INTO counters VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2';
+  return {
+    get: async (key) =>
+      (await client.query('SELECT value FROM counters WHERE key = $1', [key])).rows[0]?.value ?? 0,
+    set: (key, value) => client.query(upsert, [key, value]),
+  };
+}
+
 serve({
   async open({ name, address, variants, workload }) {
     contender = CONTENDERS[name];
     calls = [];
     for (const variant of variants) calls.push(await contender.open(address, variant, workload));
     if (workload.body === 'empty') return;
-    data = new Redis(address);
-    await data.ping();
+    data = await (address.postgres ? openTable(address.postgres) : openRedis(address));
   },
   run: (job) => profiled(job.profile, () => run(job)),
 });

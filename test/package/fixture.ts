@@ -1,6 +1,7 @@
 import { afterAll, beforeAll } from '@jest/globals';
+import { nodeOfMajor } from '../support/install.mjs';
 import { startRedis } from '../support/redis-server.mjs';
-import { nodeOfMajor, openWorkshop, run } from './workshop.mjs';
+import { openWorkshop, run } from './workshop.mjs';
 
 /** A workshop for a file's apps, and a Redis to run them on. */
 export function useWorkshop() {

@@ -1,9 +1,10 @@
 import { appendFile, cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it, jest } from '@jest/globals';
+import { nodeOfMajor } from '../support/install.mjs';
 import { useWorkshop } from './fixture.js';
 import { ESM, LOCKED, NODES, RECIPES } from './recipes.js';
-import { nodeOfMajor, run } from './workshop.mjs';
+import { run } from './workshop.mjs';
 
 jest.setTimeout(600_000);
 

@@ -3,7 +3,6 @@ import { existsSync, mkdtempSync } from 'node:fs';
 import { cp, mkdir, readFile, rm, symlink, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { installConda } from '../support/install.mjs';
 import { examplesOf } from './markdown.mjs';
 
 /** As in a user's shell: without what `npm run` and jest add. */
@@ -25,12 +24,6 @@ export function run(cwd, [command, ...args], env = {}) {
       else done(stdout);
     });
   });
-}
-
-/** The running Node if it is of that major version, and otherwise conda-forge's. */
-export function nodeOfMajor(major) {
-  if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
-  return join(installConda(`nodejs=${major}`), 'bin/node');
 }
 
 /** A folder outside the checkout, so that nothing resolves to the project's own node_modules. */

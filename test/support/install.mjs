@@ -1,4 +1,4 @@
-import { execFileSync, spawnSync } from 'node:child_process';
+import { execFileSync, execSync, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { existsSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
@@ -40,6 +40,17 @@ export function installConda(spec, ...others) {
 /** Installs a package (`redis-server=6.2`, `valkey-server`), and returns the binary of that name. */
 export function installServer(spec) {
   return join(installConda(spec), 'bin', spec.match(/^[\w-]+/)[0]);
+}
+
+/** The running Node if it is of that major version, and otherwise conda-forge's. */
+export function nodeOfMajor(major) {
+  if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
+  return join(installConda(`nodejs=${major}`), 'bin/node');
+}
+
+/** Installs the dependencies of a folder that keeps them out of the project's own. */
+export function installPackages(folder) {
+  execSync(`npm install --prefix ${folder} --no-audit --no-fund`, { stdio: ['ignore', 2, 2] });
 }
 
 let found;
