@@ -2,10 +2,13 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { cpSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import './embed-lua.mjs';
 
+const TSC = createRequire(import.meta.url).resolve('typescript/bin/tsc');
+
 async function compile(flags) {
-  const tsc = ['node_modules/typescript/bin/tsc', '--project', 'lib/tsconfig.build.json'];
+  const tsc = [TSC, '--project', 'lib/tsconfig.build.json'];
   const compiler = spawn(process.execPath, [...tsc, ...flags.split(' ')], { stdio: 'inherit' });
   const [code] = await once(compiler, 'exit');
   if (code !== 0) throw new Error(`tsc ${flags} failed.`);

@@ -1,11 +1,9 @@
-// npm run simulate                    new seeds, until 1,000,000 operations and 2,000 faults
-// npm run simulate -- --seeds NAME    the seeds NAME.1, NAME.2 and so on; --operations N for fewer
-// npm run simulate -- --seed NAME.7   one seed; with --trace, every step of it
-// npm run simulate -- --planted       the score on planted bugs; with words, on the bugs so named
+// npm test -- simulate                 new seeds, until 1,000,000 operations and 2,000 faults
+// npm test -- simulate --seeds NAME    the seeds NAME.1, NAME.2 and so on; --operations N for fewer
+// npm test -- simulate --seed NAME.7   one seed; with --trace, every step of it
 import { randomBytes } from 'node:crypto';
 import { availableParallelism } from 'node:os';
 import { inspect, parseArgs } from 'node:util';
-import { score } from './planted/score.mjs';
 import { inParallel } from './pool.mjs';
 import { digestOf, simulate } from './simulate.mjs';
 
@@ -13,20 +11,17 @@ const OPERATIONS_PER_FAULT = 500;
 const MAX_SHOWN = 20;
 const engineUrl = new URL('../../dist/esm/core/index.js', import.meta.url).href;
 
-const { values, positionals } = parseArgs({
-  allowPositionals: true,
+const { values } = parseArgs({
   options: {
     seed: { type: 'string', multiple: true },
     trace: { type: 'boolean' },
     seeds: { type: 'string' },
     operations: { type: 'string', default: '1000000' },
     jobs: { type: 'string', default: String(availableParallelism()) },
-    planted: { type: 'boolean' },
   },
 });
 
 if (values.seed) for (const seed of values.seed) await runOne(seed);
-else if (values.planted) await score(values.seeds ?? 'planted', count('jobs'), positionals);
 else await runMany(values.seeds ?? randomBytes(4).toString('hex'), count('operations'));
 
 function count(option) {
