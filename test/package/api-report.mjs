@@ -27,7 +27,7 @@ const overrideTsconfig = {
 };
 
 function fail(message) {
-  console.error(`${message} If that is meant: npm run update:api`);
+  console.error(`${message} If that is meant: npm test -- update-api`);
   process.exitCode = 1;
 }
 

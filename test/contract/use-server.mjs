@@ -1,2 +1,0 @@
-// A jest project can set globals, but not the environment.
-process.env.REDIS_SERVER = globalThis.REDIS_SERVER;
