@@ -37,6 +37,8 @@ export class FencedCall implements GuardedCall {
   refusal: LockError | undefined;
   hasTouched = false;
   hasStored = false;
+  /** The database has refused one of its statements over a row that changed after the snapshot. */
+  hasConflicted = false;
   /** How many checks its statements have passed. */
   checks = 0;
   /** Its idempotency key's record, which its writes' first commit stores. */
@@ -181,8 +183,8 @@ export class FencedCall implements GuardedCall {
     if (this.state.name === 'returned') this.holds = [];
     if (!this.hasTouched) return undefined;
 
-    if (loss && !this.refusal && !this.hasStored && 'result' in outcome) {
-      // An ORM sends no write if it finds that the later holder has stored the same value.
+    if (loss && !this.refusal && !this.hasStored && ('result' in outcome || this.hasConflicted)) {
+      // A later holder can make an ORM find nothing to write, or the database refuse the write itself.
       const asked = within(SETTLE_MS, Promise.all(holds.map((hold) => hold.verify())));
       const verdicts = await asked.catch(() => undefined);
       this.refusal = verdicts ? verdicts.find(Boolean) : nothingStored(loss);

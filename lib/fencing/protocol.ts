@@ -10,7 +10,7 @@ import type { FencedCall } from './fenced-call.js';
 import { type Claim, inTurn } from './fenced-hold.js';
 import type { IdempotencyRecord } from './idempotency.js';
 import type { Session, Statement } from './session.js';
-import { anyOf, type FenceTable, type LockedRow, UNWRITTEN } from './sql/dialect.js';
+import { type FenceTable, type LockedRow, UNWRITTEN } from './sql/dialect.js';
 import { isDeadlock } from './sql/mysql.js';
 import { HAS_WRITTEN } from './sql/postgres.js';
 import { Transaction } from './transaction.js';
@@ -125,7 +125,9 @@ async function pinInTurn(
     await Promise.all(rows.map((row) => approve(byHash.get(row.hash)!, row)));
   };
   try {
-    await (await database.tableFor(session)).pin(wire, claims, waitOf(claims), approveAll);
+    await (
+      await database.tableFor(session)
+    ).pin(wire, claims, { waitMs: waitOf(claims), pinned: transaction.pins.size }, approveAll);
   } catch (error) {
     const failure = wire.dialect.diagnose(error);
     if (failure === 'read-only') return void (transaction.isReadOnly = true);
@@ -329,8 +331,9 @@ export async function readTokens(
   table: FenceTable,
   claims: readonly Claim[],
 ): Promise<Map<string, number>> {
+  const hashes = claims.map(({ hash }) => `'${hash}'`).join(', ');
   const rows = await wire.query(
-    `SELECT CONCAT_WS(' ', key_hash, token) FROM ${table.name} WHERE ${anyOf(claims)}`,
+    `SELECT CONCAT_WS(' ', key_hash, token) FROM ${table.name} WHERE key_hash IN (${hashes})`,
   );
   return new Map(rows.map((row) => row.split(' ')).map(([hash, token]) => [hash!, Number(token)]));
 }

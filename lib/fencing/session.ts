@@ -163,6 +163,7 @@ export class Session {
       if (status === 'idle') return await this.runOutside(request, onSend);
       return await this.runInside(request, status, onSend);
     } catch (error) {
+      if (call && this.wire.dialect.diagnose(error) === 'conflict') call.hasConflicted = true;
       if (error instanceof LockError) {
         call?.markRefused();
         if (plan.kind === 'commit') for (const other of calls ?? []) other.markRefused();

@@ -229,24 +229,41 @@ function drizzle(db: any, replicas: any[]): Client | Unreachable {
   return { ...found, library: 'Drizzle', key: pools.length > 0 ? db : primary, hook };
 }
 
+/** `withSchema` and `withPlugin` make executors of their own, which share their class and the adapter. */
+const kyselyDatabases = new WeakMap<object, Database>();
+const kyselyHooks = new WeakMap<object, { patches: Patches; users: number }>();
+
 function kysely(db: any): Client {
   const executor = db.getExecutor();
   const { adapter } = executor;
+  const prototype = Object.getPrototypeOf(executor);
   function hook(database: Database): void {
-    // `withSchema` and `withPlugin` make executors of their own, which share the adapter.
-    database.patches.add(Object.getPrototypeOf(executor), 'provideConnection', (original) => {
-      return function (consumer, ...rest) {
-        if (this.adapter !== adapter) return original.call(this, consumer, ...rest);
-        const context = contexts.getStore();
-        const use = (connection: unknown): unknown => {
-          wrap(database, connection);
-          return contexts.run(context, consumer, connection);
-        };
-        return contexts.run(undefined, () => original.call(this, use, ...rest));
-      };
+    const shared = kyselyHooks.get(prototype) ?? { patches: new Patches(), users: 0 };
+    if (shared.users === 0) shared.patches.add(prototype, 'provideConnection', provideWrapped);
+    shared.users++;
+    kyselyHooks.set(prototype, shared);
+    kyselyDatabases.set(adapter, database);
+    database.patches.onRemoval(adapter, () => {
+      kyselyDatabases.delete(adapter);
+      if (--shared.users > 0) return;
+      shared.patches.removeAll();
+      kyselyHooks.delete(prototype);
     });
   }
   return { library: 'Kysely', key: adapter, hook, query: (sql) => db.executeQuery(rawQuery(sql)) };
+}
+
+function provideWrapped(original: Method): Method {
+  return function (consumer, ...rest) {
+    const database = kyselyDatabases.get(this.adapter);
+    if (!database) return original.call(this, consumer, ...rest);
+    const context = contexts.getStore();
+    const use = (connection: unknown): unknown => {
+      wrap(database, connection);
+      return contexts.run(context, consumer, connection);
+    };
+    return contexts.run(undefined, () => original.call(this, use, ...rest));
+  };
 }
 
 function sequelize(instance: any): Client | Unreachable {

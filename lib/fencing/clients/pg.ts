@@ -12,6 +12,10 @@ export function wrapPg(database: Database, client: any): void {
   database.patches.add(client, 'query', (original) => {
     const query = original.bind(client);
     const session = new Session(database, wireOf(database, client, query));
+    // The fence's statements keep a client checked out for longer, and pg throws an error that nobody hears.
+    database.patches.listen(client, 'error', (error) => {
+      if (!session.isBusy && client.listenerCount('error') === 1) throw error;
+    });
     return (...args) => {
       const [config, values] = args;
       if (!session.intercepts || !config) return query(...args);

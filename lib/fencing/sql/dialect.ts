@@ -50,6 +50,12 @@ export interface Check {
   readonly records?: readonly RecordRow[];
 }
 
+export interface PinOptions {
+  readonly waitMs: number;
+  /** How many rows the transaction has pinned already. */
+  readonly pinned: number;
+}
+
 /** An idempotency record. Its texts are safe to write into SQL. */
 export interface RecordRow {
   readonly hash: string;
@@ -107,7 +113,7 @@ export interface FenceTable {
   pin(
     wire: Wire,
     rows: readonly FenceRow[],
-    waitMs: number,
+    options: PinOptions,
     approve: (locked: LockedRow[]) => Promise<void>,
   ): Promise<void>;
   /** Describes the database session that has pinned one of the rows, if that can be found. */
@@ -119,9 +125,4 @@ export interface Dialect extends TableSetUp {
 
   find(wire: Wire): Promise<FenceTable | undefined>;
   diagnose(error: unknown): Failure | undefined;
-}
-
-/** MariaDB would turn a long `IN` list into a scan, which locks other keys' rows. */
-export function anyOf(rows: readonly Pick<FenceRow, 'hash'>[]): string {
-  return `(${rows.map(({ hash }) => `key_hash = '${hash}'`).join(' OR ')})`;
 }

@@ -1,5 +1,5 @@
 import { fenceSchema, TABLE } from '../table.js';
-import { anyOf, type Check, type Dialect, type Failure, type FenceRow } from './dialect.js';
+import type { Check, Dialect, Failure, FenceRow, PinOptions } from './dialect.js';
 import { type FenceTable, type LockedRow, type RecordRow, RECORDS } from './dialect.js';
 import type { RecordTable, Wire } from './dialect.js';
 
@@ -100,10 +100,10 @@ class MysqlTable implements FenceTable {
   }
 
   check({ written, shared, records = [] }: Check): string[] {
-    const isOurs = shared.map((row) => `${anyOf([row])} AND token = ${row.token}`).join(' OR ');
+    const share = (row: FenceRow): string =>
+      `(SELECT IF(token = ${row.token}, 0, ${REFUSE}) ${this.from(row)} LOCK IN SHARE MODE NOWAIT)`;
     return [
-      shared.length > 0 &&
-        `SELECT IF(${isOurs}, 0, ${REFUSE}) ${this.from(shared)} LOCK IN SHARE MODE NOWAIT`,
+      shared.length > 0 && `SELECT ${shared.map(share).join(', ')}`,
       written.length > 0 &&
         this.upsert(
           written,
@@ -116,7 +116,7 @@ class MysqlTable implements FenceTable {
   async pin(
     wire: Wire,
     rows: readonly FenceRow[],
-    waitMs: number,
+    { waitMs }: PinOptions,
     approve: (locked: LockedRow[]) => Promise<void>,
   ): Promise<void> {
     const insert = (tokenOf: (row: FenceRow) => number): string =>
@@ -133,10 +133,15 @@ VALUES ${rows.map((row) => `('${row.hash}', ${tokenOf(row)}, ${NOW})`).join(', '
     } finally {
       await wire.query('SET innodb_lock_wait_timeout = @nest_lock_timeout');
     }
-    const select = `SELECT CONCAT_WS(' ', key_hash, token, fences,
-  TIMESTAMPDIFF(SECOND, fenced_at, ${NOW})) ${this.from(rows)}`;
-    const latest = (await wire.query(`${select} FOR UPDATE`)).map(readRow);
-    const seen = new Map((await wire.query(select)).map(readRow).map((row) => [row.hash, row]));
+    const read = async (mode: string): Promise<ReturnType<typeof readRow>[]> => {
+      const selects = rows.map(
+        (row) => `(SELECT CONCAT_WS(' ', key_hash, token, fences,
+  TIMESTAMPDIFF(SECOND, fenced_at, ${NOW})) ${this.from(row)} ${mode})`,
+      );
+      return (await wire.query(selects.join(' UNION ALL '))).map(readRow);
+    };
+    const latest = await read('FOR UPDATE');
+    const seen = new Map((await read('')).map((row) => [row.hash, row]));
     await approve(
       latest.map(({ hash, token, fences, ageMs }) => {
         const old = seen.get(hash);
@@ -152,15 +157,18 @@ ON DUPLICATE KEY UPDATE token = VALUES(token), fenced_at = ${NOW}`);
 
   /** An insert can't be told not to wait, but a subquery that locks the same rows can. */
   private upsert(rows: readonly FenceRow[], update: string): string {
-    const held = rows.map(({ hash, token }) => `SELECT '${hash}' AS hash, ${token} AS held_token`);
+    const held = rows.map(
+      (row) => `SELECT '${row.hash}' AS hash, ${row.token} AS held_token FROM DUAL
+WHERE (SELECT COUNT(*) ${this.from(row)} FOR UPDATE NOWAIT) >= 0`,
+    );
     return `INSERT INTO ${this.name} (key_hash, token, fenced_at)
 SELECT hash, held_token, ${NOW} FROM (${held.join(' UNION ALL ')}) AS held
-WHERE (SELECT COUNT(*) ${this.from(rows)} FOR UPDATE NOWAIT) >= 0
 ON DUPLICATE KEY UPDATE ${update}, fenced_at = ${NOW}`;
   }
 
-  private from(rows: readonly FenceRow[]): string {
-    return `FROM ${this.name} AS fence FORCE INDEX (PRIMARY) WHERE ${anyOf(rows)}`;
+  /** One row at a time: for a list of keys, the server may scan the table and lock other keys' rows. */
+  private from({ hash }: FenceRow): string {
+    return `FROM ${this.name} AS fence WHERE key_hash = '${hash}'`;
   }
 }
 

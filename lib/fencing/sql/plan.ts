@@ -23,10 +23,10 @@ export interface Plan {
 /** Comments, strings and quoted names. Each may be unterminated, which keeps the scan linear. */
 const QUOTED: Record<FenceDialect, RegExp> = {
   postgres:
-    /--.*|\/\*[^]*?(?:\*\/|$)|\be'[^'\\]*(?:(?:\\[^]|'')[^'\\]*)*'?|'[^']*'?|"([^"]*)"?|(?<![\w$])\$([a-z_]\w*|)\$[^]*?(?:\$\2\$|$)/gi,
+    /--.*|\/\*[^]*?(?:\*\/|$)|\be(?:'[^]*?(?:(?<!\\)(?:\\\\)*'|$))+|'[^']*'?|"([^"]*)"?|(?<![\w$])\$([a-z_]\w*|)\$[^]*?(?:\$\2\$|$)/gi,
   // MySQL runs what is inside /*! … */.
   mysql:
-    /--\s.*|#.*|\/\*M?!\d*|\/\*[^]*?(?:\*\/|$)|'[^'\\]*(?:\\[^][^'\\]*)*'?|"[^"\\]*(?:\\[^][^"\\]*)*"?|`([^`]*)`?/g,
+    /--\s.*|#.*|\/\*M?!\d*|\/\*[^]*?(?:\*\/|$)|'[^]*?(?:(?<!\\)(?:\\\\)*'|$)|"[^]*?(?:(?<!\\)(?:\\\\)*"|$)|`([^`]*)`?/g,
 };
 
 /** Words that stand before a bracket and write nothing: syntax, types and common functions. */

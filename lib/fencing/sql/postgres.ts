@@ -1,5 +1,13 @@
 import { fenceSchema, POSTGRES_TABLES, TABLE } from '../table.js';
-import type { Check, Dialect, Failure, FenceRow, RecordRow, RecordTable } from './dialect.js';
+import type {
+  Check,
+  Dialect,
+  Failure,
+  FenceRow,
+  PinOptions,
+  RecordRow,
+  RecordTable,
+} from './dialect.js';
 import { type FenceTable, type LockedRow, RECORDS, UNWRITTEN, type Wire } from './dialect.js';
 
 /** Not `public`, where Prisma and `drizzle-kit push` would drop the table, and Supabase publish it. */
@@ -115,7 +123,7 @@ JOIN ${valuesOf(shared)} USING (key_hash) WHERE ${condition} FOR SHARE OF fence`
   async pin(
     wire: Wire,
     rows: readonly FenceRow[],
-    waitMs: number,
+    { waitMs, pinned }: PinOptions,
     approve: (locked: LockedRow[]) => Promise<void>,
   ): Promise<void> {
     await wire.query(`SAVEPOINT nest_lock; SELECT ${this.enter(waitMs)}`);
@@ -126,7 +134,8 @@ SELECT key_hash, 0, 'epoch' FROM ${valuesOf(rows)}
 ON CONFLICT (key_hash) DO UPDATE SET token = fence.token
 RETURNING concat_ws(' ', key_hash, token, extract(epoch FROM fenced_at), extract(epoch FROM clock_timestamp()))`);
       await approve(locked.map(readLockedRow));
-      const marks = marksOf(rows).map((mark) => `pg_try_advisory_xact_lock_shared(${mark})`);
+      const marked = pinned < MAX_MARKED_ROWS ? rows : [];
+      const marks = marksOf(marked).map((mark) => `pg_try_advisory_xact_lock_shared(${mark})`);
       await wire.query(
         `${this.upsert(rows, 'true')}; SELECT ${marks.join(', ')}; ${LEAVE}; RELEASE nest_lock`,
       );

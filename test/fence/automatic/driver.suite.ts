@@ -1,3 +1,6 @@
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { describe, expect, it } from '@jest/globals';
 import { WithUserAssetLock, attachLocks } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
@@ -438,6 +441,21 @@ export function describeDriver(stage, dialect) {
       expect([await stage.cents(2), await stage.cents(3)]).toEqual([0, 1]);
     });
 
+    it("takes any number of keys, and no other user's row", async () => {
+      await stage.server.query(`DELETE FROM ${stage.server.fences}`);
+      const transfer = (keys, db = a.root) => a.locks.withLocks(keys, () => a.add(db, 1));
+      await transfer(['asset:1', 'asset:2', 'asset:3', 'asset:4']);
+      await b.transaction(async (tx) => {
+        await b.locked(() => b.read(tx, 3), 3);
+        await transfer(['asset:1', 'asset:2', 'asset:4']);
+        await a.transaction((own) => transfer(['asset:1', 'asset:2', 'asset:4'], own));
+      });
+      const many = Array.from({ length: 1000 }, (_, i) => `order:${i}`);
+      await transfer(many);
+      await a.transaction((own) => transfer(many, own));
+      expect(await stage.cents()).toBe(5);
+    });
+
     it('lets half of the pool wait for a stalled holder, until waitMs', async () => {
       const keys = [1, 2, 3, 4, 5, 6].map((id) => `asset:${id}`);
       await b.transaction(async (tx) => {
@@ -507,6 +525,17 @@ export function describeDriver(stage, dialect) {
         expect([await left(), await stage.cents()]).toEqual([10, 1]);
       });
     });
+
+    it("works under OpenTelemetry's instrumentation", async () => {
+      const program = fileURLToPath(new URL('traced.mjs', import.meta.url));
+      const { stdout } = await promisify(execFile)(process.execPath, [
+        program,
+        stage.redis.url,
+        stage.server.url,
+      ]);
+      expect(JSON.parse(stdout)).toEqual({ code: 'LOCK_STALE', isTraced: true, open: 0 });
+      expect(await stage.cents()).toBe(1);
+    }, 60_000);
 
     it('creates a table that is missing, when several instances start at once or later', async () => {
       await stage.server.query(

@@ -117,6 +117,24 @@ export function describePostgres(stage) {
       expect(await stage.server.query('DELETE FROM cards RETURNING owner')).toEqual([{ owner: 1 }]);
     });
 
+    it('fails a write whose session ends at its commit, with no error event to crash on', async () => {
+      await stage.server.query(`CREATE TABLE doomed (id int);
+        CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql
+          AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(5); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER dies AFTER INSERT ON doomed INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION die()`);
+      const insert = () => connected((client) => client.query('INSERT INTO doomed VALUES (1)'));
+      expect(await outcomeOf(a.locked(insert))).toBe('57P01');
+    });
+
+    it("takes few of the server's locks, however many users one transaction has", async () => {
+      await a.transaction(async (tx) => {
+        for (let id = 1; id <= 30; id++) await a.locked(() => a.read(tx, 1), id);
+        expect(
+          await stage.server.query(`SELECT FROM pg_locks WHERE locktype = 'advisory'`),
+        ).toHaveLength(8);
+      });
+    });
+
     it('takes two pools on one database for one', async () => {
       const app = await stage.boot({ first: a.provider, second: b.provider });
       await a.transaction((tx) =>

@@ -41,6 +41,8 @@ export async function mysql(product: 'mysql' | 'mariadb') {
   const admin = await createConnection(server.url);
   const query = async (sql) => (await admin.query(sql))[0] as any;
   for (const sql of [
+    // MariaDB's default from 11.6 on.
+    ...(product === 'mariadb' ? ['SET GLOBAL innodb_snapshot_isolation = ON'] : []),
     'CREATE DATABASE wallet',
     'USE wallet',
     ACCOUNTS,
