@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { fenceSchema, LockConfigError, MemoryLockStore } from 'nestjs-distributed-lock';
 import { createLocks } from 'nestjs-distributed-lock/core';
+import { fakeLocks } from 'nestjs-distributed-lock/testing';
 import { Client, Pool } from 'pg';
 import { postgres } from './postgres.js';
 import { describeProtocol, holder } from './protocol.suite.js';
@@ -29,6 +30,43 @@ describe('a fence on PostgreSQL', () => {
       message: expect.stringMatching(/outer tx/),
     });
     expect(limit).toBe('0');
+  });
+
+  describe('in a job', () => {
+    const once = { windowMs: 1000 };
+    const lead = (locks, work) =>
+      new Promise((resolve) => {
+        const term = locks.lead('job', () =>
+          work()
+            .then(resolve)
+            .finally(() => term.stop()),
+        );
+      });
+
+    it.each([
+      ['a run', ['job'], (locks, fence) => locks.runOnce('job', fence, once)],
+      [
+        'a lock in a run',
+        ['a'],
+        (l, fence) => l.runOnce('job', () => l.withLock('a', fence), once),
+      ],
+      ['a lock in a term', ['a'], (l, fence) => lead(l, () => l.withLock('a', fence))],
+      [
+        'a run in a lock',
+        ['a', 'job'],
+        (l, fence) => l.withLock('a', () => l.runOnce('job', fence, once)),
+      ],
+    ])('and under %s records %j', async (_, keys, start) => {
+      const locks = createLocks({ store: new MemoryLockStore() });
+      const tx = await database.connect();
+      await tx.query('BEGIN');
+      await start(locks, () => locks.fence(tx));
+      const { rows } = await tx.query(`SELECT key FROM nest_lock_fences
+        LEFT JOIN unnest(ARRAY['a', 'job']) AS key
+        ON key_hash = encode(sha256(('lock:' || key)::bytea), 'hex') ORDER BY key`);
+      await Promise.all([tx.end(), locks.close()]);
+      expect(rows.map(({ key }) => key)).toEqual(keys);
+    });
   });
 
   it('records the token of every exclusive lock around it, under the key prefix', async () => {
@@ -69,8 +107,13 @@ describe('a fence', () => {
     await expect(fence({ [name]: (sql) => ({ sql }) })).rejects.toThrow('return its promise');
   });
 
-  it.each(['postgres', 'mysql'])('refuses a %s function that gives no answer', async (name) => {
-    await expect(fence({ [name]: async () => {} })).rejects.toThrow("the database's answer");
+  it('takes a stub that gives no answer from fakeLocks, and only from it', async () => {
+    const fenceStub = (locks) =>
+      locks.withLock('a', () => locks.fence({ postgres: async () => {} }));
+    const locks = createLocks({ store: new MemoryLockStore() });
+    await expect(fenceStub(locks)).rejects.toThrow("the database's answer");
+    await locks.close();
+    await expect(fenceStub(fakeLocks())).resolves.toBeUndefined();
   });
 
   it('names the cure when MySQL cannot prepare a savepoint', async () => {

@@ -1,10 +1,15 @@
 import { afterAll, afterEach, beforeAll, beforeEach, expect, it } from '@jest/globals';
+import { buildRelease, folderOf } from '../release/release.mjs';
 import { postgresPrograms, startPostgres } from '../support/postgres.mjs';
 import { startRedis } from '../support/redis-server.mjs';
 import { until } from '../support/wait.mjs';
 import { killWallets, startWallet, startWorker } from './wallet-process.mjs';
 
+/** The first release whose wallet uses the fence table. */
+const FENCED_RELEASE = '6ad0504';
+
 postgresPrograms();
+buildRelease(FENCED_RELEASE);
 let postgres, redis, database, env;
 
 beforeAll(async () => {
@@ -61,3 +66,24 @@ it('hands a payout to a worker on PostgreSQL alone', async () => {
 it('starts no worker without the wallet’s database', async () => {
   await expect(startWorker({ REDIS_URL: redis.url })).rejects.toThrow('needs the DATABASE_URL');
 });
+
+it('fences off a paused released wallet, and is fenced off by one', async () => {
+  const slowProvider = { ...env, PAYMENT_LATENCY_MS: '1000' };
+  const [released, current] = await Promise.all([
+    startWallet(slowProvider, { main: `${folderOf(FENCED_RELEASE)}/build/sample-app/main.js` }),
+    startWallet(slowProvider),
+  ]);
+  for (const { user, paused, next, code } of [
+    { user: 1, paused: released, next: current, code: 'STALE_TOKEN' },
+    { user: 2, paused: current, next: released, code: 'LOCK_STALE' },
+  ]) {
+    const stale = paused.deposit(user, 100);
+    await providerIsCalled();
+    paused.signal('SIGSTOP');
+    await redis.client.del(`lock:asset:${user}`);
+    expect((await next.deposit(user, 7)).status).toBe(201);
+    paused.signal('SIGCONT');
+    expect(await stale).toMatchObject({ status: 409, body: { code } });
+    expect(await next.balance(user)).toBe(7);
+  }
+}, 60_000);

@@ -50,9 +50,9 @@ export async function fenceByHand(tx: FenceTransaction, fence: ExplicitFence): P
  * would make all of the job's transactions take turns.
  */
 function withoutEnclosingJobs(holds: readonly Hold[]): Hold[] {
-  const isJob = ({ call }: Hold): boolean => call.settings.isJob;
-  const encloses = (job: Hold, other: Hold): boolean => other.call.startedAt > job.call.startedAt;
-  return holds.filter((hold) => !isJob(hold) || !holds.some((other) => encloses(hold, other)));
+  const isInnermost = ({ call }: Hold): boolean =>
+    holds.every((other) => other.call.startedAt <= call.startedAt);
+  return holds.filter((hold) => !hold.call.settings.isJob || isInnermost(hold));
 }
 
 function rowOf({ key, token, root }: Hold, keyPrefix: string): FenceRow {
