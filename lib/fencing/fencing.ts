@@ -25,7 +25,7 @@ const PRUNE_EVERY_MS = 24 * 3_600_000;
 const allDatabases = new WeakMap<object, Database>();
 
 export interface FencingOptions {
-  readonly idempotencyKeepMs?: number;
+  readonly idempotencyKeepMs: number;
   readonly keyPrefix: string;
   readonly database: object | readonly object[] | false | undefined;
   readonly logger: LockLogger;

@@ -13,7 +13,6 @@ import type { FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
 import { within } from './time-limit.js';
 
-const KEEP_MS = 7 * 24 * 3_600_000;
 const MAX_KEY_BYTES = 1024;
 const MAX_RESULT_BYTES = 256 * 1024;
 /** How long a record waits for a connection, beyond the call's `waitMs`. */
@@ -66,7 +65,7 @@ const memories = new WeakMap<object, Map<string, Stored>>();
 
 interface IdempotencyOptions {
   readonly keyPrefix: string;
-  readonly idempotencyKeepMs?: number;
+  readonly idempotencyKeepMs: number;
   readonly logger: LockLogger;
   readonly database: unknown;
   readonly fakeStore?: object;
@@ -95,7 +94,7 @@ export class Idempotency {
     const key = readKey(idempotencyKey);
     // The engine refuses what is no function, and no list of keys.
     if (key === undefined || typeof work !== 'function' || !Array.isArray(keys)) return work;
-    const { keyPrefix, idempotencyKeepMs: keepMs = KEEP_MS } = this.options;
+    const { keyPrefix, idempotencyKeepMs: keepMs } = this.options;
     const record: IdempotencyRecord = {
       hash: hashOf(JSON.stringify([keyPrefix + keys[0], label ?? '', key])),
       fingerprint: fingerprintOf([keys, ...given]),

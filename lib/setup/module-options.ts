@@ -1,5 +1,6 @@
 import type { LockLogger } from '../core/lock.js';
 import type { LockDefaults } from '../core/options/call-options.js';
+import { MAX_DURATION_MS } from '../core/options/values.js';
 import type { LockStore } from '../core/store.js';
 import type { RedisConnection } from '../stores/redis/connection/connection-settings.js';
 import type { RedisCredentialsProvider } from '../stores/redis/connection/credentials.js';
@@ -16,6 +17,8 @@ export interface DistributedLockOptions {
   store?: LockStore;
   /** The database clients to fence, or `false` for none. Default: those among Nest's providers. */
   database?: object | readonly object[] | false;
+  /** How long the record of an idempotency key is kept. Default 7 days. */
+  idempotencyKeepMs?: number | string;
   /** Stored key = prefix + lock key. Default `'lock:'`. */
   keyPrefix?: string;
   /** For every call that does not say otherwise. */
@@ -61,4 +64,5 @@ export const RANGES = {
   shutdownTimeoutMs: { min: 0 },
   maxWaiters: { min: 1, orInfinity: true },
   replicas: { min: 0 },
+  idempotencyKeepMs: { min: 1, max: MAX_DURATION_MS },
 } as const;

@@ -43,6 +43,7 @@ export function lockOptionsFromConfig(config: LockConfigSource): DistributedLock
     holdOffMs: readHoldOff('LOCK_HOLD_OFF_MS', config.get('LOCK_HOLD_OFF_MS')),
     allowEviction: env.boolean('LOCK_ALLOW_EVICTION'),
     sharded: env.boolean('LOCK_SHARDED'),
+    idempotencyKeepMs: env.integer('LOCK_IDEMPOTENCY_KEEP_MS', RANGES.idempotencyKeepMs),
     mapErrors: env.boolean('LOCK_MAP_ERRORS'),
   });
 }

@@ -12,6 +12,7 @@ export interface LockSettings extends Pick<DistributedLockOptions, 'redis' | 'st
   name: string | undefined;
   credentials: DistributedLockOptions['credentials'];
   database: DistributedLockOptions['database'];
+  idempotencyKeepMs: number;
   keyPrefix: string;
   defaults: LockDefaults | undefined;
   strict: boolean;
@@ -41,6 +42,7 @@ export function resolveSettings(options: DistributedLockOptions, receiver: strin
     credentials: options.credentials ?? undefined,
     store: options.store ?? undefined,
     database: options.database ?? undefined,
+    idempotencyKeepMs: integer('idempotencyKeepMs') ?? 7 * 24 * 3_600_000,
     keyPrefix: options.keyPrefix ?? 'lock:',
     // The locker checks these, text included, by the rules of one call's options.
     defaults: (options.defaults ?? undefined) as LockDefaults | undefined,
