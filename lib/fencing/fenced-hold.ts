@@ -72,6 +72,11 @@ export class FencedHold {
     return claim;
   }
 
+  /** Names, in other callers' timeouts, who keeps this holder waiting. Without `label`, nobody does. */
+  blame(label?: string): void {
+    this.lease?.blame(label);
+  }
+
   /** Stops the holder. Its lock counts as lost, so that it is not passed on with a stale token. */
   refuse(error: LockError): LockError {
     this.refusal ??= error;

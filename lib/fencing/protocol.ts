@@ -23,6 +23,7 @@ const PATIENCE_MS = 250;
 /** How long a check is repeated on MySQL, where it can't wait. */
 const CHECK_WAIT_MS = 500;
 const LONGEST_PAUSE_MS = 50;
+const EARLIER_HOLDER = 'an earlier holder, whose transaction is still open in the database';
 
 /**
  * Claims outside a transaction, and then sends `next`, in the same message if it can. On a read-only
@@ -39,7 +40,8 @@ export async function claim<R>(
     return await inTurn(claims, async () => {
       throwIfRefused(claims);
       const missing = claims.filter((one) => !one.isMade);
-      return missing.length > 0 ? commitClaims(session, inKeyOrder(missing), next) : undefined;
+      if (missing.length === 0) return undefined;
+      return blamingIfSlow(missing, commitClaims(session, inKeyOrder(missing), next));
     });
   } finally {
     claiming.delete(session);
@@ -91,6 +93,21 @@ async function commitClaims<R>(
   return undefined;
 }
 
+/** Callers that time out behind a waiting holder should hear of the one that it waits for. */
+async function blamingIfSlow<T>(claims: Claim[], claiming: Promise<T>): Promise<T> {
+  let isSlow = false;
+  const timer = setTimeout(() => {
+    isSlow = true;
+    for (const { hold } of claims) hold.blame(EARLIER_HOLDER);
+  }, PATIENCE_MS);
+  try {
+    return await claiming;
+  } finally {
+    clearTimeout(timer);
+    if (isSlow) for (const { hold } of claims) hold.blame();
+  }
+}
+
 /** A stalled process may keep many rows locked. Its successors get half of the pool to wait in. */
 function leavesCrowd(session: Session): boolean {
   const { claiming, poolSize } = session.database;
@@ -106,7 +123,8 @@ function leavesCrowd(session: Session): boolean {
  */
 export function pin(transaction: Transaction, claims: readonly Claim[]): Promise<void> {
   return inTurn(claims, async () => {
-    await pinInTurn(transaction, inKeyOrder(claims.filter((one) => !one.pinnedBy)));
+    const own = inKeyOrder(claims.filter((one) => !one.pinnedBy));
+    await blamingIfSlow(own, pinInTurn(transaction, own));
     for (const one of claims) if (one.isMade) transaction.join(one);
   });
 }
@@ -219,9 +237,12 @@ async function checkAndCommit<R>(
   const { wire } = session;
   const table = await session.database.tableFor(session);
   const isNeeded = written.length + shared.length > 0 && !transaction.isReadOnly;
+  const isLost = [...written, ...shared].some((one) => !one.pinnedBy && !one.hold.isHeld);
   const records = await recordsOf(session, writers);
   const checks =
-    isNeeded || records.length > 0 ? table.check({ shared, written, onlyIfWritten, records }) : [];
+    isNeeded || records.length > 0
+      ? table.check({ shared, written, onlyIfWritten, records, isLost })
+      : [];
 
   let rows: string[] = [];
   let result: R;
@@ -342,9 +363,7 @@ async function blocked(session: Session, claims: Claim[], cause: unknown): Promi
   const table = await session.database.tableFor(session);
   const blocker = await table.blocker(session.wire, claims).catch(() => undefined);
   const key = claims[0]!.hold.typedKey;
-  const message =
-    `Lock ${quote(key)} was busy: an earlier holder has a transaction open in the database` +
-    (blocker ? `, in ${quote(blocker)}.` : '.');
+  const message = `Lock ${quote(key)} was busy: held by ${EARLIER_HOLDER}${blocker ? `: ${quote(blocker)}` : ''}.`;
   return refuseAll(claims, new LockTimeoutError(message, { key, cause }));
 }
 

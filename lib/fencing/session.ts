@@ -7,6 +7,7 @@ import type { Status, Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { Transaction } from './transaction.js';
 
+const NO_CLAIMS = { claims: [], isSent: false };
 const LOCK_TABLES = /^\s*lock\s+table/i;
 
 /** One call of the driver by the app. */
@@ -183,12 +184,16 @@ export class Session {
     if (plan.configures && plan.kind === 'setting') await this.claimFor(request).catch(() => {});
     // A BEGIN of ours would end MySQL's LOCK TABLES.
     const hasLockedTables = this.mayHaveLockedTables && (await this.hasLockedTables());
-    const claims = plan.kind === 'data' && !hasLockedTables ? await this.claimFor(request) : [];
+    const isFenced = plan.kind === 'data' && !hasLockedTables;
+    const isWrite = plan.effect !== 'none' || plan.commits !== undefined;
+    const begin = isWrite ? this.own('BEGIN') : undefined;
+    const { claims, isSent } = isFenced ? await this.claimFor(request, begin) : NO_CLAIMS;
     onSend?.();
-    if (claims.length === 0 || (plan.effect === 'none' && !plan.commits)) {
+    if (claims.length === 0 || !begin) {
       if (hasLockedTables && plan.effect !== 'none') call?.markStored();
       return statement.send();
     }
+    if (!isSent) await begin.send();
     return plan.configures ? this.writeAfterCheck(request, claims) : this.write(request, claims);
   }
 
@@ -210,10 +215,9 @@ export class Session {
     return result;
   }
 
-  /** A write outside a transaction gets one of its own, so that it can be checked. */
+  /** A write outside a transaction runs in one of ours, which has begun, so that it can be checked. */
   private async write<R>(request: Request<R>, claims: Claim[]): Promise<R> {
     const { statement, plan } = request;
-    await this.wire.query('BEGIN');
     this.mustRollBack = true;
     await this.open(request, claims);
     let result: R;
@@ -223,6 +227,7 @@ export class Session {
       const failure = this.wire.dialect.diagnose(error);
       if (failure === 'no-transaction-allowed' && !plan.isSeveral && !statement.isStream) {
         await this.rollBack();
+        await this.wire.query('BEGIN');
         return this.writeAfterCheck(request, claims);
       }
       // MySQL would have kept the statements before the one that failed.
@@ -242,9 +247,8 @@ export class Session {
     return result;
   }
 
-  /** For a write that can't run in a transaction of ours. */
+  /** For a write that can't run in the transaction that we have begun. */
   private async writeAfterCheck<R>(request: Request<R>, claims: Claim[]): Promise<R> {
-    await this.wire.query('BEGIN');
     await this.open({ ...request, plan: { kind: 'begin', effect: 'none' } }, claims);
     await storeRecords(this.transaction!, request.call);
     await this.commitOwn();
@@ -256,16 +260,19 @@ export class Session {
   }
 
   private async commitOwn(isCall = false): Promise<void> {
+    if ((await this.status()) !== 'idle') await this.commit(this.own('COMMIT'), isCall);
+  }
+
+  private own(sql: string): Statement<unknown> {
     const { wire } = this;
-    if ((await this.status()) === 'idle') return;
-    const statement: Statement<unknown> = { sql: 'COMMIT', send: () => wire.query('COMMIT') };
-    if (wire.dialect.name === 'postgres') {
-      statement.sendAfter = async (sql) => ({
-        rows: await wire.query(`${sql}; COMMIT`),
-        result: 0,
-      });
-    }
-    await this.commit(statement, isCall);
+    const sendAfter = async (prefix: string): Promise<{ rows: string[]; result: unknown }> => {
+      return { rows: await wire.query(`${prefix}; ${sql}`), result: undefined };
+    };
+    return {
+      sql,
+      send: () => wire.query(sql),
+      ...(wire.dialect.name === 'postgres' && { sendAfter }),
+    };
   }
 
   private async runInside<R>(request: Request<R>, status: Status, onSend?: () => void): Promise<R> {
@@ -375,12 +382,15 @@ export class Session {
   }
 
   /** Claims what is not claimed yet. On a read-only connection, that gives none. */
-  private async claimFor(request: Request<unknown>): Promise<Claim[]> {
+  private async claimFor(
+    request: Request<unknown>,
+    next?: Statement<unknown>,
+  ): Promise<{ claims: Claim[]; isSent: boolean }> {
     const claims = await this.claimsOf(request);
     const isRead = request.plan.effect === 'none';
     const missing = claims.filter((one) => !one.isMade && !(isRead && one.readOnlyOn === this));
-    if (missing.length > 0) await claim(this, missing);
-    return claims.filter((one) => one.isMade);
+    const isSent = missing.length > 0 && (await claim(this, missing, next)) !== undefined;
+    return { claims: claims.filter((one) => one.isMade), isSent };
   }
 
   /** Many statements end MySQL's LOCK TABLES, so this asks. While it lasts, ours is out of reach. */

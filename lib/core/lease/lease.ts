@@ -53,6 +53,7 @@ export class Lease extends Task {
   renamedTo: LockHolder | undefined;
 
   private state = HELD;
+  private heldUpBy: string | undefined;
   private since = Date.now();
   private holdUntil = Infinity;
   private passes: PassAllowance | undefined;
@@ -86,7 +87,15 @@ export class Lease extends Task {
   }
 
   describe(): LockHolder {
-    return { owner: this.owner, token: this.token, label: this.settings.label, since: this.since };
+    const label = this.heldUpBy ?? this.settings.label;
+    return { owner: this.owner, token: this.token, label, since: this.since };
+  }
+
+  /** While the holder waits for somebody else, those who wait for it are told of that one. */
+  blame(label: string | undefined): void {
+    this.heldUpBy = label;
+    this.renamedTo = this.describe();
+    this.renewBy(0);
   }
 
   /** Starts the clock of `maxHoldMs`, which does not count the wait for a call's other keys. */
@@ -141,6 +150,7 @@ export class Lease extends Task {
     const token = passes && canPass(this.settings, settings) ? passes.take() : undefined;
     if (token === undefined) return false;
     this.settings = settings;
+    this.heldUpBy = undefined;
     this.token = token;
     this.since = Date.now();
     this.holdUntil = Infinity;

@@ -46,6 +46,8 @@ export interface Check {
   readonly shared: readonly FenceRow[];
   /** Check only if the transaction has written, where the database can tell. */
   readonly onlyIfWritten: boolean;
+  /** The lock is known to be lost, so whoever has a row locked is probably a later holder. */
+  readonly isLost?: boolean;
   /** To store with the transaction's writes. */
   readonly records?: readonly RecordRow[];
 }

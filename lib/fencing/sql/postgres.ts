@@ -15,8 +15,9 @@ const SCHEMA = 'nest_lock_fencing';
 
 /** A claim is repeated until its deadline. It gives way to a check, which is not. */
 const CLAIM_WAIT_MS = 100;
-/** Below `deadlock_timeout`, so that a stale holder gives up before its successor is made to. */
 const CHECK_WAIT_MS = 500;
+/** The successor may be waiting for this transaction's rows, and be failed for the deadlock. */
+const LOST_WAIT_MS = 10;
 /** Advisory locks show who has pinned a row. They take shared memory, so only a few rows get one. */
 const MAX_MARKED_ROWS = 8;
 
@@ -106,10 +107,10 @@ SET LOCAL lock_timeout = ${CLAIM_WAIT_MS}; SET LOCAL role = ${this.role};
 ${this.upsert(rows, 'fence.token <= excluded.token')}; COMMIT`;
   }
 
-  check({ written, shared, onlyIfWritten, records = [] }: Check): string[] {
+  check({ written, shared, onlyIfWritten, isLost, records = [] }: Check): string[] {
     const condition = onlyIfWritten ? HAS_WRITTEN : 'true';
     const statements = [
-      `SELECT CASE WHEN NOT ${HAS_WRITTEN} THEN '${UNWRITTEN}' END, ${this.enter(CHECK_WAIT_MS)}`,
+      `SELECT CASE WHEN NOT ${HAS_WRITTEN} THEN '${UNWRITTEN}' END, ${this.enter(isLost ? LOST_WAIT_MS : CHECK_WAIT_MS)}`,
       ...records.map((record) => this.records.upsert(record, HAS_WRITTEN)),
       shared.length > 0 &&
         `SELECT CASE WHEN fence.token = held.token THEN 0 ELSE ${REFUSE} END FROM ${this.name} fence
@@ -135,7 +136,9 @@ ON CONFLICT (key_hash) DO UPDATE SET token = fence.token
 RETURNING concat_ws(' ', key_hash, token, extract(epoch FROM fenced_at), extract(epoch FROM clock_timestamp()))`);
       await approve(locked.map(readLockedRow));
       const marked = pinned < MAX_MARKED_ROWS ? rows : [];
-      const marks = marksOf(marked).map((mark) => `pg_try_advisory_xact_lock_shared(${mark})`);
+      const marks = marksOf(marked).map(
+        (mark) => `pg_try_advisory_xact_lock_shared(${mark}, ${process.pid})`,
+      );
       await wire.query(
         `${this.upsert(rows, 'true')}; SELECT ${marks.join(', ')}; ${LEAVE}; RELEASE nest_lock`,
       );
@@ -146,12 +149,12 @@ RETURNING concat_ws(' ', key_hash, token, extract(epoch FROM fenced_at), extract
   }
 
   async blocker(wire: Wire, rows: readonly FenceRow[]): Promise<string | undefined> {
-    const marks = marksOf(rows).map((mark) => `(${mark})`);
-    const [session] = await wire.query(`SELECT concat('PostgreSQL session ', pid,
+    const [session] =
+      await wire.query(`SELECT concat('process ', objid, ', in PostgreSQL session ', pid,
   ' of ' || nullif(application_name, ''), ' from ' || host(client_addr) || ':' || client_port,
   ', open for ' || round(1000 * extract(epoch FROM clock_timestamp() - xact_start)) || ' ms')
 FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND granted
-  AND pid <> pg_backend_pid() AND (classid::bigint, objid::bigint) IN (${marks.join(', ')})`);
+  AND pid <> pg_backend_pid() AND objsubid = 2 AND classid::bigint IN (${marksOf(rows).join(', ')})`);
     return session;
   }
 
@@ -178,10 +181,9 @@ function valuesOf(rows: readonly FenceRow[]): string {
   return `(VALUES ${values}) AS held (key_hash, token)`;
 }
 
-/** The two integers that name each row's advisory lock. */
-function marksOf(rows: readonly FenceRow[]): string[] {
-  const part = (hash: string, from: number): number => parseInt(hash.slice(from, from + 7), 16);
-  return rows.slice(0, MAX_MARKED_ROWS).map(({ hash }) => `${part(hash, 0)}, ${part(hash, 7)}`);
+/** The first of the two integers that name a row's advisory lock. The second is the process id. */
+function marksOf(rows: readonly FenceRow[]): number[] {
+  return rows.slice(0, MAX_MARKED_ROWS).map(({ hash }) => parseInt(hash.slice(0, 8), 16) >>> 1);
 }
 
 function readLockedRow(text: string): LockedRow {

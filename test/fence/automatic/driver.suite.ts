@@ -456,6 +456,23 @@ export function describeDriver(stage, dialect) {
       expect(await stage.cents()).toBe(5);
     });
 
+    it('tells those who wait behind a waiting holder of the stalled one', async () => {
+      let waiting: any;
+      await b.transaction(async (tx) => {
+        await b.locked(() => b.read(tx, 1));
+        waiting = a.locks.withLock('asset:1', () => a.add(a.root, 1), { waitMs: 30_000 });
+        await until(async () =>
+          /earlier holder/.test((await b.locks.inspect('asset:1'))?.holders[0].label),
+        );
+        for (const { locks } of [a, b]) {
+          await expect(locks.acquire('asset:1', { waitMs: 0 })).rejects.toThrow(
+            "held by 'an earlier holder",
+          );
+        }
+      });
+      await waiting;
+    });
+
     it('lets half of the pool wait for a stalled holder, until waitMs', async () => {
       const keys = [1, 2, 3, 4, 5, 6].map((id) => `asset:${id}`);
       await b.transaction(async (tx) => {
@@ -471,7 +488,9 @@ export function describeDriver(stage, dialect) {
         expect(errors.map(({ code }) => code)).toEqual(Array(6).fill('LOCK_TIMEOUT'));
         if (isPostgres) {
           const [{ pid }] = rowsOf(await tx.query('SELECT pg_backend_pid() AS pid'));
-          expect(errors[5].message).toContain(`PostgreSQL session ${pid} `);
+          expect(errors[5].message).toContain(
+            `process ${process.pid}, in PostgreSQL session ${pid} `,
+          );
         }
         const inside = a.transaction((other) =>
           a.locks.withLock(keys[0], () => a.read(other, 1), { waitMs: 1 }),
