@@ -29,7 +29,9 @@ export interface FencingOptions {
   readonly keyPrefix: string;
   readonly database: object | readonly object[] | false | undefined;
   readonly logger: LockLogger;
-  /** For `fakeLocks`: the store whose users share their records in memory. A `tx` may be a stub. */
+  /** On a memory store, a test's `tx` may be a stub. */
+  readonly allowsStubs: boolean;
+  /** For `fakeLocks`: the store whose users share their records in memory. */
   readonly fakeStore?: object;
 }
 
@@ -130,7 +132,7 @@ export class Fencing implements Guard {
     };
     await fenceByHand(tx, {
       keyPrefix: this.keyPrefix,
-      allowsStubs: !!this.options.fakeStore,
+      allowsStubs: this.options.allowsStubs,
       holds,
       adopt,
     });

@@ -2,6 +2,7 @@ import type { LockLogger } from '../core/lock.js';
 import { Locker } from '../core/locker.js';
 import type { LockStore } from '../core/store.js';
 import { Fencing } from '../fencing/fencing.js';
+import { MemoryLockStore } from '../stores/memory/memory-lock.store.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 import type { DistributedLockOptions } from './module-options.js';
 import { type LockSettings, resolveSettings } from './settings.js';
@@ -25,6 +26,7 @@ export function createLockEngine(
   const fencing = new Fencing({
     ...settings,
     logger,
+    allowsStubs: store instanceof MemoryLockStore,
     fakeStore: receiver === 'fakeLocks' ? store : undefined,
   });
   const locker = new Locker(store, { ...settings, logger, guard: fencing });

@@ -59,7 +59,7 @@ if (!Object.hasOwn(SUITES, suite)) {
   throw new Error(`There is no suite "${suite}". Choose from: ${Object.keys(SUITES).join(', ')}.`);
 }
 
-console.log(`Seed ${seed}. To repeat this schedule: npm run soak -- ${suite} --seed ${seed}`);
+console.log(`Seed ${seed}. To repeat this schedule: npm test -- soak ${suite} --seed ${seed}`);
 const table = {};
 const total = {};
 for (const [name, row] of Object.entries(SUITES[suite])) {

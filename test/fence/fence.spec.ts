@@ -107,13 +107,12 @@ describe('a fence', () => {
     await expect(fence({ [name]: (sql) => ({ sql }) })).rejects.toThrow('return its promise');
   });
 
-  it('takes a stub that gives no answer from fakeLocks, and only from it', async () => {
-    const fenceStub = (locks) =>
-      locks.withLock('a', () => locks.fence({ postgres: async () => {} }));
+  it('takes a stub on a memory store, but no function that drops its statement', async () => {
+    const fenceWith = (locks, postgres) => locks.withLock('a', () => locks.fence({ postgres }));
     const locks = createLocks({ store: new MemoryLockStore() });
-    await expect(fenceStub(locks)).rejects.toThrow("the database's answer");
+    await expect(fenceWith(locks, async (_sql) => {})).rejects.toThrow("the database's answer");
+    for (const one of [locks, fakeLocks()]) await fenceWith(one, async () => {});
     await locks.close();
-    await expect(fenceStub(fakeLocks())).resolves.toBeUndefined();
   });
 
   it('names the cure when MySQL cannot prepare a savepoint', async () => {

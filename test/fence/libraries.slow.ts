@@ -75,6 +75,19 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
       });
     }
 
+    it('takes an async function that awaits the statement and returns nothing', async () => {
+      const fence = (token) =>
+        library.transaction((tx) =>
+          holder({ a: token })({
+            [dialect]: async (sql) => {
+              await library.run(tx, sql);
+            },
+          }),
+        );
+      await fence(2);
+      await expect(fence(1)).rejects.toMatchObject({ code: 'LOCK_STALE' });
+    });
+
     if (dialect === 'mysql' && name === 'Prisma') {
       it('leaves no prepared statement behind for each fence', async () => {
         const prepared = () => database.query(`SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'`);

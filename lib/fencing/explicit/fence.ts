@@ -19,7 +19,7 @@ export interface ExplicitFence {
   readonly keyPrefix: string;
   /** Exclusive, distinct, and in key order. */
   readonly holds: readonly Hold[];
-  /** For `fakeLocks`: a unit test's `tx` may be a stub that runs nothing. */
+  /** On a memory store, a test's `tx` may be a stub that runs nothing. */
   readonly allowsStubs?: boolean;
   /** Resolves `true` if `run` leads to a connection that is fenced automatically, and now has the holds. */
   adopt(run: RunSql): Promise<boolean>;
@@ -39,7 +39,8 @@ export async function fenceByHand(tx: FenceTransaction, fence: ExplicitFence): P
   } else {
     const transaction = adapt(tx);
     if (await fence.adopt(transaction.run)) return;
-    const checked = fence.allowsStubs ? transaction : requireAnswers(transaction);
+    const checked =
+      fence.allowsStubs && transaction.isStub ? transaction : requireAnswers(transaction);
     await FENCES[transaction.dialect](checked, rows);
   }
   for (const { root } of holds) if (!firstFences.has(root)) firstFences.set(root, now);

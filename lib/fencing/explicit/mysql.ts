@@ -76,7 +76,7 @@ async function requireTransaction(run: RunSql): Promise<void> {
     await run('SAVEPOINT nest_lock_fence');
     const answer = await run('RELEASE SAVEPOINT nest_lock_fence');
     // Prisma answers with a count, and closes what it prepares.
-    if (typeof answer !== 'number') await run(UNPREPARABLE);
+    if (typeof answer === 'object') await run(UNPREPARABLE);
   } catch (error) {
     const { code } = diagnose(error);
     if (code === NO_SUCH_SAVEPOINT) throw noTransaction(error);

@@ -10,6 +10,8 @@ export interface Transaction {
   run: RunSql;
   /** The savepoints that the caller's library has open, as far as they are known. */
   savepoints: string[];
+  /** Its function takes no statement, as in `postgres: async () => {}`. */
+  isStub?: boolean;
 }
 
 /** The members by which the kinds of transaction are told apart. */
@@ -51,17 +53,20 @@ export function adapt(tx: FenceTransaction): Transaction {
     if (typeof result?.then !== 'function') throw notRun();
     return result;
   };
-  return { dialect, run, savepoints: savepointsOf(members) };
+  return { dialect, run, savepoints: savepointsOf(members), isStub: method.length === 0 };
 }
 
 /**
  * An async function gives a promise even if it has only built its statement, or has not waited for
- * it. Only the database's answer shows that the statement ran.
+ * it. One that passes on no answer must at least have waited: no reply comes within one tick.
  */
 export function requireAnswers(tx: Transaction): Transaction {
   const run: RunSql = async (sql) => {
+    let hasWaited = false;
+    queueMicrotask(() => process.nextTick(() => (hasWaited = true)));
     const answer = (await tx.run(sql)) as { execute?: unknown } | null | undefined;
-    if (answer === undefined || typeof answer?.execute === 'function') throw notRun();
+    if ((answer === undefined && !hasWaited) || typeof answer?.execute === 'function')
+      throw notRun();
     return answer;
   };
   return { ...tx, run };
