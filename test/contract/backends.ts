@@ -15,7 +15,7 @@ export async function startRestricted({
   args = [] as string[],
 } = {}) {
   const server = await startRedis({ password: 'admin', tls, args });
-  const manual = readFileSync('docs/redis-format.md', 'utf8');
+  const manual = readFileSync('docs/configuration.md', 'utf8');
   const [username, ...rules] = /ACL SETUSER ([^`]+)/
     .exec(manual)![1]!
     .trim()

@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 
 // The code under test is the code that the docs print.
 
-export const page = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8');
+const page = (path) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8');
 
 /** The code blocks of a page that contain `text`. */
 export function examples(path, text) {

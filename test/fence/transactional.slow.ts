@@ -19,7 +19,7 @@ import { startRedis } from '../support/redis-server.mjs';
 import { gate, until } from '../support/wait.mjs';
 import { boot, expire, outcomeOf, pauseBefore } from './apps.js';
 import { DATABASES } from './databases.js';
-import { examples, load, page } from './manual.js';
+import { examples, load } from './manual.js';
 import { balances, reset } from './protocol.suite.js';
 
 // These libraries require() Nest, which is ESM. Node allows that, and jest only from Node 24.9 on.
@@ -45,6 +45,8 @@ const LIBRARIES = [
     injected: DataSource,
     imports: () => [],
     register: patched.addTransactionalDataSource,
+    transactionOf: (source) => source.manager,
+    isInTransaction: (source) => source.manager.queryRunner?.isTransactionActive === true,
   },
   {
     name: '@nestjs-cls/transactional',
@@ -56,18 +58,10 @@ const LIBRARIES = [
       return [ClsModule.forRoot({ global: true, plugins })];
     },
     register: (source) => source,
+    transactionOf: (txHost) => txHost.tx,
+    isInTransaction: (txHost) => txHost.isTransactionActive(),
   },
 ];
-
-/** A library's row in docs/transactions.md, as a function of the provider that it injects. */
-async function documented(name) {
-  const row = page('docs/transactions.md')
-    .split('\n')
-    .find((line) => line.startsWith(`| \`${name}\``))!;
-  const [, parameter, inTransaction, tx] = [...row.matchAll(/`(.*?)`/g)].map(([, code]) => code);
-  const code = `export default (${parameter}) => ({ inTransaction: ${inTransaction}, tx: () => ${tx} });`;
-  return (await load(code)).default;
-}
 
 let redis, app;
 beforeAll(async () => void (redis = await startRedis()));
@@ -89,11 +83,12 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
       dataSourceFactory: async (options) => register(new DataSource(options!)),
     });
 
-  describe.each(LIBRARIES)('with $name', ({ name, Transactional, injected, imports, register }) => {
+  describe.each(LIBRARIES)('with $name', (library) => {
+    const { Transactional, injected, imports, register, transactionOf, isInTransaction } = library;
+
     async function deploy({ guarded = true, fenced = true, strict = true } = {}) {
-      const lines = await documented(name);
       async function add(amount) {
-        const tx = lines(app.get(injected)).tx();
+        const tx = transactionOf(app.get(injected));
         if (fenced) await app.get(LockService).fence(tx);
         const [{ balance }] = await tx.query('SELECT balance FROM accounts');
         await tx.query(`UPDATE accounts SET balance = ${Number(balance) + amount}`);
@@ -149,7 +144,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
           redis: redis.url,
           strict,
           defaults: { waitMs: 20_000 },
-          inTransaction: guarded ? lines(provider).inTransaction : undefined,
+          inTransaction: guarded ? () => isInTransaction(provider) : undefined,
         }),
       });
       app = await boot({ imports: [orm(register), ...imports(), locks], providers: [Wallet] });
@@ -259,21 +254,21 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
     expect(await balances(database)).toEqual([103]);
   });
 
-  it('the examples in docs/transactions.md work together', async () => {
-    process.env.REDIS_URL = redis.url;
-    const [service] = examples('docs/transactions.md', 'class WalletService');
-    const [module] = examples('docs/transactions.md', 'forRootAsync');
+  it("the fencing page's deposit is right alone, and inside a caller's transaction", async () => {
+    const [service] = examples('docs/fencing.md', 'class WalletService');
     const { WalletService } = await load(
       service.replace(/^declare .*/m, `import { Transactional } from 'typeorm-transactional';`),
     );
-    const { default: locks } = await load(module.replace(/^Distributed/m, 'export default $&'));
+    const locks = DistributedLockModule.forRoot({ redis: redis.url });
     const imports = [orm(patched.addTransactionalDataSource), locks];
     app = await boot({ imports, providers: [WalletService] });
     const wallet = app.get(WalletService);
-    await Promise.all([wallet.deposit(1, 10), wallet.deposit('01', 1)]);
-    const nested = patched.runInTransaction(() => wallet.deposit(1, 5));
-    await expect(nested).rejects.toThrow('allowInTransaction');
-    expect(await balances(database)).toEqual([111]);
+    await Promise.all([
+      patched.runInTransaction(() => wallet.deposit(1, 5)),
+      wallet.deposit(1, 10),
+      wallet.deposit('01', 1),
+    ]);
+    expect(await balances(database)).toEqual([116]);
   });
 
   it.each(['before', 'after'])(

@@ -42,7 +42,7 @@ describe('the schema', () => {
   });
 
   test('comes from a migration, for a user with just the rights in the manual', async () => {
-    const grants = /```sql\n(GRANT[^`]+)/.exec(readFileSync('docs/postgres.md', 'utf8'))![1];
+    const grants = /```sql\n(GRANT[^`]+)/.exec(readFileSync('docs/configuration.md', 'utf8'))![1];
     await pg.query(`CREATE USER app PASSWORD 'hunter2'`);
     for (const sql of [postgresLockSchema(), postgresLockSchema(), grants]) await pg.query(sql);
     const locks = pg.open({ connectionString: as('app:hunter2'), createSchema: false });

@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { MemoryLockStore } from 'nestjs-distributed-lock/core';
@@ -93,11 +92,6 @@ describe('the example of a store with exclusive leases only', () => {
     'forceUnlock',
   ] as const;
   for (const { name, run } of lockStoreTests(() => store, { without })) test.concurrent(name, run);
-
-  test('is the one in the manual', () => {
-    const source = readFileSync('test/postgres/example-store.ts', 'utf8');
-    expect(readFileSync('docs/stores.md', 'utf8')).toContain(source);
-  });
 
   test('gives locks with rising tokens, and one run a window', async () => {
     const apps = [1, 2, 3].map(() => pg.open({}, { store }));

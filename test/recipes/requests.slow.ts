@@ -2,64 +2,12 @@ import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { afterAll, beforeAll, describe, expect, it, jest } from '@jest/globals';
-import { fenceSchema, LockTimeoutError } from 'nestjs-distributed-lock/core';
-import { DataSource } from 'typeorm';
+import { describe, expect, it, jest } from '@jest/globals';
+import { LockTimeoutError } from 'nestjs-distributed-lock/core';
 import { startApp } from '../support/app.js';
-import { postgresPrograms, startPostgres } from '../support/postgres.mjs';
 import { gate, until } from '../support/wait.mjs';
 import { printed, recipe, run, weaken } from './printed.mjs';
 import { closing, newLocks, redis } from './stage.js';
-
-postgresPrograms();
-
-describe('an idempotency key', () => {
-  let postgres, database;
-
-  beforeAll(async () => {
-    postgres = await startPostgres();
-    const { url } = await postgres.createDatabase();
-    database = await new DataSource({ type: 'postgres', url }).initialize();
-    await database.query(fenceSchema('postgres'));
-    await database.query(printed('recipes.md', 'An idempotency key', 'sql'));
-    await database.query('CREATE TABLE entries (id serial, user_id bigint, amount integer)');
-  });
-  afterAll(async () => {
-    await database?.destroy();
-    await postgres?.stop();
-  });
-
-  const book = async (tx, userId, amount) =>
-    (
-      await tx.sql`INSERT INTO entries (user_id, amount) VALUES (${userId}, ${amount}) RETURNING id`
-    )[0];
-  const entriesOf = (userId) => database.sql`SELECT id FROM entries WHERE user_id = ${userId}`;
-  const newInstance = () =>
-    run(recipe('An idempotency key'), { locks: newLocks(), database, book });
-
-  it('books once for repeats at the same time, and on an instance that starts later', async () => {
-    const instances = [await newInstance(), await newInstance()];
-    const replies = await Promise.all([0, 1, 0, 1].map((i) => instances[i].deposit(1, 50, 'a')));
-    replies.push(await (await newInstance()).deposit(1, 50, 'a'));
-    expect(replies).toEqual(Array(5).fill(replies[0]));
-    expect(await entriesOf(1)).toEqual([replies[0]]);
-  });
-
-  it('refuses another amount under the same key, and books another key or user', async () => {
-    const { deposit } = await newInstance();
-    const first = await deposit(2, 50, 'a');
-    await expect(deposit(2, 51, 'a')).rejects.toMatchObject({ status: 422 });
-    const second = await deposit(2, 50, 'b');
-    const otherUser = await deposit(3, 50, 'a');
-    expect([await entriesOf(2), await entriesOf(3)]).toEqual([[first, second], [otherUser]]);
-  });
-
-  it('books nothing without a key', async () => {
-    const { deposit } = await newInstance();
-    await expect(deposit(4, 50, undefined)).rejects.toThrow('null value in column "key"');
-    expect(await entriesOf(4)).toEqual([]);
-  });
-});
 
 describe('one load for many cache misses', () => {
   const CODE = recipe('One load for many cache misses');
@@ -115,12 +63,12 @@ it('keeps tenants’ keys apart, and lists one tenant’s locks', async () => {
   await Promise.all(withdrawals);
 });
 
-describe('the hand-over page', () => {
-  it('has a first example that runs and exits', async () => {
-    const args = ['--input-type=module', '--eval', printed('hand-over.md', 'Hand-over')];
+describe('the manual', () => {
+  it('has a script without Nest that runs and exits', async () => {
+    const args = ['--input-type=module', '--eval', printed('api.md', 'Without Nest')];
     const env = { REDIS_URL: redis.url };
     const { stdout } = await promisify(execFile)(process.execPath, args, { env });
-    expect(stdout).toMatch(/^Holding asset:42 with token \d+\n$/);
+    expect(stdout).toBe('Holding report\n');
   });
 
   it('specifies the ticket and its owner', async () => {

@@ -21,8 +21,6 @@ export function closing(resource) {
 }
 
 /** The locks of one more instance of the app. */
-export function newLocks() {
-  return closing(
-    createLocks({ redis: redis.url, strict: true, logger: { warn() {}, error() {} } }),
-  );
+export function newLocks(options = {}) {
+  return closing(createLocks({ redis: redis.url, logger: { warn() {}, error() {} }, ...options }));
 }

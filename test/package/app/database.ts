@@ -2,13 +2,9 @@
 import { Global, Module } from '@nestjs/common';
 import { DataSource } from 'typeorm';
 
-const tx = {
-  postgres: async () => {},
-  findOneByOrFail: async () => ({ cents: 100 }),
-  update: async () => {},
-};
-const transaction = (work: (tx: object) => unknown) => work(tx);
+const accounts = { findOneByOrFail: async () => ({ cents: 100 }), save: async () => {} };
+const useValue = { getRepository: () => accounts };
 
 @Global()
-@Module({ providers: [{ provide: DataSource, useValue: { transaction } }], exports: [DataSource] })
+@Module({ providers: [{ provide: DataSource, useValue }], exports: [DataSource] })
 export class DatabaseModule {}

@@ -8,5 +8,5 @@ import { exercise, TellerModule } from './scenario.js';
 class Root {}
 
 void NestFactory.create(Root, { logger: ['error', 'warn'] }).then(async (app) => {
-  console.log(JSON.stringify(await exercise(app, () => app.get(WalletService).withdraw(42, 5))));
+  console.log(JSON.stringify(await exercise(app, () => app.get(WalletService).deposit(42, 5))));
 });

@@ -45,8 +45,8 @@ class Teller {
 @Module({ controllers: [Teller] })
 export class TellerModule {}
 
-/** Reports what happened, and closes the app. `withdraw` is the README's method. */
-export async function exercise(app: INestApplication, withdraw?: () => Promise<unknown>) {
+/** Reports what happened, and closes the app. `deposit` is the README's method. */
+export async function exercise(app: INestApplication, deposit?: () => Promise<unknown>) {
   const redis = connect();
   await app.listen(0, '127.0.0.1');
   const url = await app.getUrl();
@@ -59,7 +59,7 @@ export async function exercise(app: INestApplication, withdraw?: () => Promise<u
 
   const readmeKeys: string[] = [];
   subscribe(LOCK_CHANNELS.acquire, (event) => readmeKeys.push((event as LockEvent).key));
-  await withdraw?.();
+  await deposit?.();
 
   await app.close();
   const left = await redis.keys('lock:asset:*');

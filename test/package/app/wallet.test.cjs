@@ -8,6 +8,6 @@ test('the wallet locks', async () => {
   const imports = [AppModule, DatabaseModule, TellerModule];
   const module = await Test.createTestingModule({ imports }).compile();
   const app = module.createNestApplication();
-  const report = await exercise(app, () => app.get(WalletService).withdraw(42, 5));
+  const report = await exercise(app, () => app.get(WalletService).deposit(42, 5));
   expect(report).toEqual(JSON.parse(process.env.EXPECTED));
 }, 60_000);

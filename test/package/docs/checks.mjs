@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, relative, resolve } from 'node:path';
 import Slugger from 'github-slugger';
+import { marked } from 'marked';
 import ts from 'typescript';
 import { examplesOf, tokensOf } from '../markdown.mjs';
 
@@ -54,6 +55,17 @@ export function brokenLinks({ path, text }) {
     if (!existsSync(file)) return true;
     if (!anchor || !file.endsWith('.md')) return false;
     return !anchorsOf(readFileSync(file, 'utf8')).includes(anchor);
+  });
+}
+
+/** The test names that a page quotes, as in `[file]: "one", "two"`, and that the linked file lacks. */
+export function missingTests({ path, text }) {
+  const { links } = marked.lexer(text);
+  return [...text.matchAll(/\[([\w-]+)\]: ((?:"[^"]+"(?:, )?)+)/g)].flatMap(([, link, quoted]) => {
+    const source = links[link]
+      ? readFileSync(resolve(dirname(path), links[link].href), 'utf8')
+      : '';
+    return JSON.parse(`[${quoted}]`).filter((name) => !source.includes(name));
   });
 }
 

@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, it } from '@jest/globals';
 import { examplesOf } from '../markdown.mjs';
-import { brokenLinks, compileExamples } from './checks.mjs';
+import { brokenLinks, compileExamples, missingTests } from './checks.mjs';
 
-const pages = ['README.md', ...readdirSync('docs').map((name) => `docs/${name}`)]
+const pages = ['README.md', 'CHANGELOG.md', ...readdirSync('docs').map((name) => `docs/${name}`)]
   .filter((path) => path.endsWith('.md'))
   .map((path) => ({ path, text: readFileSync(path, 'utf8') }));
 
@@ -15,6 +15,10 @@ describe('the README and docs/', () => {
 
   it.each(pages)('have no broken link in $path', (page) => {
     expect(brokenLinks(page)).toEqual([]);
+  });
+
+  it('quote only tests that exist', () => {
+    expect(pages.flatMap(missingTests)).toEqual([]);
   });
 });
 
@@ -35,6 +39,11 @@ describe('the checks', () => {
       expect.stringMatching(/^docs\/page.md:7 Cannot find name 'options'/),
     ]);
   }, 120_000);
+
+  it('find a quoted test that its file lacks', () => {
+    const text = '| [a]: "MIT", "no such test"; [b]: "no such link" |\n\n[a]: ../LICENSE';
+    expect(missingTests({ path: 'docs/page.md', text })).toEqual(['no such test', 'no such link']);
+  });
 
   it('find a missing file, image and heading', () => {
     const text = '# `Top`\n[a](#top) [b](../LICENSE) [c](no.md) ![d](no.png) [e](../README.md#no)';
