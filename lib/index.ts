@@ -36,7 +36,7 @@ export {
   LockUnavailableError,
   StaleTokenError,
 } from './core/errors.js';
-export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
+export { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from './core/events.js';
 export { fenceSchema } from './fencing/table.js';
 export type { WithLockOptions } from './fencing/idempotency.js';
 export type { IdempotencyKeySource } from './nest/decorators/idempotency-key.js';

@@ -5,7 +5,7 @@ import type { LockHolder, LockInfo } from '../core/lock.js';
 import { userAssetKey } from '../core/options/user-asset-key.js';
 import { readInteger } from '../core/options/values.js';
 import { type CommandContext, EXIT } from './invocation.js';
-import { detailsOf, holdersOrNobody, nameOf, print, tableOf, tell } from './output.js';
+import { detailsOf, expiry, holdersOrNobody, nameOf, print, tableOf, tell } from './output.js';
 
 export async function list(context: CommandContext): Promise<number> {
   await context.locks.connect();
@@ -106,6 +106,7 @@ function report(context: CommandContext, before: Holds, now: Holds): Holds {
 const OUTCOMES = {
   unlocked: 'is unlocked. Its holder finds out at its next renewal or release',
   'not-held': 'is not held',
+  'window-cleared': 'has its window cleared. The next tick runs the job',
   declined: 'is left as it was',
   changed: 'has changed hands since the question, and is left as it is',
   'not-a-lock': 'holds a value that is not a lock, and is left as it was',
@@ -119,32 +120,51 @@ export async function unlock(context: CommandContext): Promise<number> {
   const outcome = await tryToUnlock(context);
   print(context.flags, { key, outcome }, [[`${key} ${OUTCOMES[outcome]}.`]]);
   if (outcome === 'not-held') await suggestKey(context);
-  return outcome === 'unlocked' ? EXIT.yes : EXIT.no;
+  return outcome === 'unlocked' || outcome === 'window-cleared' ? EXIT.yes : EXIT.no;
 }
 
 async function tryToUnlock({ locks, operand: key, flags }: CommandContext): Promise<Outcome> {
+  const shown = await locks.inspect(key);
   if (!flags.yes) {
-    const shown = await locks.inspect(key);
     if (!shown) return 'not-held';
     if (!(await confirm(shown))) return 'declined';
     // A person takes seconds to answer, and agreed to remove only the holders that were shown.
     const now = await locks.inspect(key);
-    if (now && identityOf(now) !== identityOf(shown)) return 'changed';
+    if (now && hasChanged(shown, now)) return 'changed';
   }
-  if (await locks.forceUnlock(key)) return 'unlocked';
-  return (await locks.inspect(key))?.holders.length === 0 ? 'not-a-lock' : 'not-held';
+  if (await locks.forceUnlock(key)) {
+    return shown?.window && shown.holders.length === 0 ? 'window-cleared' : 'unlocked';
+  }
+  const left = await locks.inspect(key);
+  return left?.holders.length === 0 && !left.window ? 'not-a-lock' : 'not-held';
 }
 
 /** The end of the input is a no. */
 async function confirm(lock: LockInfo): Promise<boolean> {
-  tell(`${lock.key} is held by ${holdersOrNobody(lock).map(nameOf).join(' and ')}.`);
-  tell('Work under it goes on, and may overlap with the next holder. Unlock? [y/N]', ' ');
+  const { key, window } = lock;
+  const holders = holdersOrNobody(lock);
+  const risks: string[] = [];
+  if (holders.length > 0) {
+    tell(`${key} is held by ${holders.map(nameOf).join(' and ')}.`);
+    risks.push('Work under it goes on, and may overlap with the next holder.');
+  }
+  if (window) {
+    tell(`${key} was run by ${nameOf(window.ranBy)}, and its window ends ${expiry(window)}.`);
+    risks.push('Without the window, the job may run again at once.');
+  }
+  tell(`${risks.join(' ')} Unlock? [y/N]`, ' ');
   for await (const answer of createInterface({ input: process.stdin })) {
     process.stdin.destroy();
     return /^y(es)?$/i.test(answer.trim());
   }
   tell('No answer. In a script, pass --yes.');
   return false;
+}
+
+/** A window that has ended meanwhile is no change: there is then less to remove. */
+function hasChanged(shown: LockInfo, now: LockInfo): boolean {
+  if (now.window && now.window.ranBy.owner !== shown.window?.ranBy.owner) return true;
+  return identityOf(now) !== identityOf(shown);
 }
 
 function identityOf({ holders }: LockInfo): string {

@@ -9,10 +9,10 @@ import type { LockSettings } from '../setup/settings.js';
 export const USAGE = `Usage: nest-lock COMMAND [options]
 
 Commands
-  list [START]    Held locks, or those whose key starts with START
-  show KEY        Who holds KEY, and since when
+  list [START]    Held locks and jobs' windows, or those whose key starts with START
+  show KEY        Who holds KEY and since when, or who ran the job and when its window ends
   watch [START]   Print holders as they come and go, until Ctrl-C
-  unlock KEY      Free KEY, whoever holds it. The holder's work is not stopped
+  unlock KEY      Free KEY, whoever holds it, and clear its window. Work is not stopped
   doctor          Check reachability, latency, rights, and the server's settings
 
 Keys are written without the key prefix: asset:42, not lock:asset:42.

@@ -47,9 +47,9 @@ function align(rows: string[][]): string[] {
   return cells.map((row) => row.map(pad).join('  '));
 }
 
-/** A value that names no holder, such as a SETNX lock, still keeps callers out. */
+/** A value that names no holder, such as a SETNX lock, still keeps callers out. A window does not. */
 export function holdersOrNobody(lock: LockInfo): (LockHolder | undefined)[] {
-  return lock.holders.length > 0 ? lock.holders : [undefined];
+  return lock.holders.length > 0 || lock.window ? lock.holders : [undefined];
 }
 
 export function nameOf(holder: LockHolder | undefined): string {
@@ -57,33 +57,46 @@ export function nameOf(holder: LockHolder | undefined): string {
   return holder.label ?? `another client, ${holder.owner}`;
 }
 
-/** A row for each holder. */
+/** A row for each holder, and one for a window. */
 export function tableOf(locks: LockInfo[]): string[][] {
-  const rows = locks.flatMap((lock) =>
-    holdersOrNobody(lock).map((holder) => [
-      lock.key,
+  const rows = locks.flatMap((lock) => {
+    const { key, window } = lock;
+    const held = holdersOrNobody(lock).map((holder) => [
+      key,
       nameOf(holder),
       holder?.since ? duration(Date.now() - holder.since) : '-',
       expiry(lock),
       String(lock.waiting),
-    ]),
-  );
+    ]);
+    if (!window) return held;
+    return [...held, [key, `window of a run by ${nameOf(window.ranBy)}`, '-', expiry(window), '-']];
+  });
   return [['KEY', 'HOLDER', 'HELD FOR', 'EXPIRES', 'WAITING'], ...rows];
 }
 
 export function detailsOf(lock: LockInfo): string[][] {
-  const holders = holdersOrNobody(lock).flatMap((holder) => {
-    const { since, token } = holder ?? {};
-    const rows = [['Holder', nameOf(holder)]];
-    if (since)
-      rows.push(['  since', `${new Date(since).toJSON()} (${duration(Date.now() - since)})`]);
-    if (token) rows.push(['  token', String(token)]);
-    return rows;
-  });
-  return [['Key', lock.key], ...holders, ['Expires', expiry(lock)], ['Waiting', `${lock.waiting}`]];
+  const rows = [['Key', lock.key]];
+  const holders = holdersOrNobody(lock);
+  for (const holder of holders) {
+    rows.push(['Holder', nameOf(holder)]);
+    if (holder?.since) rows.push(['  since', timeAndAge(holder.since)]);
+    if (holder?.token) rows.push(['  token', String(holder.token)]);
+  }
+  if (holders.length > 0) rows.push(['Expires', expiry(lock)], ['Waiting', `${lock.waiting}`]);
+  if (lock.window) {
+    const { ranBy, ttlMs } = lock.window;
+    rows.push(['Window', `of a run by ${nameOf(ranBy)}`]);
+    if (ranBy.since) rows.push(['  since', timeAndAge(ranBy.since)]);
+    rows.push(['  ends', `${new Date(Date.now() + ttlMs).toJSON()} (${expiry({ ttlMs })})`]);
+  }
+  return rows;
 }
 
-function expiry({ ttlMs }: LockInfo): string {
+function timeAndAge(since: number): string {
+  return `${new Date(since).toJSON()} (${duration(Date.now() - since)})`;
+}
+
+export function expiry({ ttlMs }: { ttlMs: number }): string {
   return ttlMs === Infinity ? 'never' : `in ${duration(ttlMs)}`;
 }
 

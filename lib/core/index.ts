@@ -18,7 +18,7 @@ export {
   LockUnavailableError,
   StaleTokenError,
 } from './errors.js';
-export { LOCK_CHANNELS, type LockEvent } from './events.js';
+export { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from './events.js';
 export { fenceSchema } from '../fencing/table.js';
 export type { WithLockOptions } from '../fencing/idempotency.js';
 export type { LockMethods } from '../setup/lock-methods.js';

@@ -4,9 +4,12 @@ import { foldedKeys, USER_PREFIX } from './options/folded-keys.js';
 import { checkKey, RESERVED } from './options/keys.js';
 import type { IdType } from './options/user-asset-key.js';
 import { badSetting } from './options/values.js';
+import { WINDOW_PREFIX } from './recipes/run-windows.js';
 import type { Runtime } from './runtime/runtime.js';
 import { askStore, unsupported } from './runtime/store-calls.js';
 import { unavailable } from './waiting/wait-errors.js';
+
+type Window = NonNullable<LockInfo['window']>;
 
 /** What an operator does with locks, without holding one. */
 export class Inspector {
@@ -27,14 +30,52 @@ export class Inspector {
   }
 
   async inspect(key: string): Promise<LockInfo | null> {
-    const infos = await Promise.all(this.keysOf(key).map((each) => this.describe(each, key)));
+    const keys = [...this.keysOf(key), WINDOW_PREFIX + key];
+    const infos = await Promise.all(keys.map((each) => this.describe(each, key)));
+    const window = windowOf(infos.pop());
     const held = infos.filter((info) => info !== null);
-    if (held.length === 0) return null;
-    return { ...held[0]!, key, waiting: held.reduce((sum, { waiting }) => sum + waiting, 0) };
+    if (held.length === 0) return window ? windowAlone(key, window) : null;
+    const waiting = held.reduce((sum, info) => sum + info.waiting, 0);
+    return { ...held[0]!, key, waiting, ...(window && { window }) };
   }
 
   async *list(prefix = ''): AsyncIterable<LockInfo> {
     if (typeof prefix !== 'string') throw badSetting('prefix', 'a string', prefix);
+    const windows = await this.windows(prefix);
+    for await (const info of this.heldLocks(prefix)) {
+      const window = windows.get(info.key);
+      windows.delete(info.key);
+      yield window ? { ...info, window } : info;
+    }
+    for (const [key, window] of windows) yield windowAlone(key, window);
+  }
+
+  async forceUnlock(key: string, idType?: IdType): Promise<boolean> {
+    const keys = [...this.keysOf(key, idType), WINDOW_PREFIX + key];
+    const { store, queues, runWindows } = this.runtime;
+    if (!store.forceUnlock) throw unsupported('forceUnlock', 'forceUnlock');
+    runWindows.forget(WINDOW_PREFIX + key);
+    const freed = await Promise.all(
+      keys.map((each) => askStore(key, () => store.forceUnlock!(each))),
+    );
+    await Promise.all(keys.map((each) => queues.recheck(each)));
+    return freed.includes(true);
+  }
+
+  private async windows(prefix: string): Promise<Map<string, Window>> {
+    const windows = new Map<string, Window>();
+    for await (const page of this.pages(WINDOW_PREFIX + prefix, prefix)) {
+      const read = async (stored: string): Promise<void> => {
+        const key = stored.slice(WINDOW_PREFIX.length);
+        const window = windowOf(await this.describe(stored, key));
+        if (window) windows.set(key, window);
+      };
+      await Promise.all(page.map(read));
+    }
+    return windows;
+  }
+
+  private async *heldLocks(prefix: string): AsyncIterable<LockInfo> {
     // Whether a user's key is held only as a folded key is known once all users' keys have been seen.
     const usual: LockInfo[] = [];
     const folded = new Set<string>();
@@ -53,17 +94,6 @@ export class Inspector {
     yield* usual.filter(({ key }) => !folded.has(key));
   }
 
-  async forceUnlock(key: string, idType?: IdType): Promise<boolean> {
-    const keys = this.keysOf(key, idType);
-    const { store, queues } = this.runtime;
-    if (!store.forceUnlock) throw unsupported('forceUnlock', 'forceUnlock');
-    const freed = await Promise.all(
-      keys.map((each) => askStore(key, () => store.forceUnlock!(each))),
-    );
-    await Promise.all(keys.map((each) => queues.recheck(each)));
-    return freed.includes(true);
-  }
-
   /** The keys that a call on `key` would take. */
   private keysOf(key: string, idType?: IdType): string[] {
     checkKey(key);
@@ -74,13 +104,13 @@ export class Inspector {
     return foldedKeys(key, idType);
   }
 
-  private async *pages(prefix: string): AsyncIterable<string[]> {
+  private async *pages(prefix: string, typed = prefix): AsyncIterable<string[]> {
     const { store } = this.runtime;
     if (!store.keys) throw unsupported('list', 'keys');
     try {
       yield* store.keys(prefix);
     } catch (error) {
-      throw error instanceof LockError ? error : unavailable(`${prefix}*`, error);
+      throw error instanceof LockError ? error : unavailable(`${typed}*`, error);
     }
   }
 
@@ -90,4 +120,13 @@ export class Inspector {
     const info = await askStore(typed, () => store.inspect!(key));
     return info && queues.addLocalFacts(info);
   }
+}
+
+function windowOf(marker: LockInfo | null | undefined): Window | undefined {
+  const ranBy = marker?.holders[0];
+  return ranBy && { ranBy, ttlMs: marker.ttlMs };
+}
+
+function windowAlone(key: string, window: Window): LockInfo {
+  return { key, ttlMs: window.ttlMs, holders: [], waiting: 0, window };
 }

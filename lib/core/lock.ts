@@ -53,11 +53,14 @@ export interface LockHolder {
 
 export interface LockInfo {
   key: string;
-  /** `Infinity` if another client left the key without an expiry. */
+  /** The lock's, or else the window's. `Infinity` if another client left the key without an expiry. */
   ttlMs: number;
+  /** Empty if the key has only a window, or another client's value that names no holder. */
   holders: LockHolder[];
   /** Waiting calls: this app's, and those that other instances reported when they last asked. */
   waiting: number;
+  /** While a run-once job's window lasts. It makes ticks skip, and keeps no other caller out. */
+  window?: { ranBy: LockHolder; ttlMs: number };
 }
 
 /** One instance's candidacy in a leader election. */

@@ -1,5 +1,5 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { LOCK_CHANNELS, type LockEvent } from '../core/events.js';
+import { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from '../core/events.js';
 import { LockTelemetry } from './lock-telemetry.js';
 
 let stopRunning: (() => void) | undefined;
@@ -11,9 +11,13 @@ let stopRunning: (() => void) | undefined;
 export function instrumentLocks(): () => void {
   if (stopRunning) return stopRunning;
   const telemetry = new LockTelemetry();
-  const listeners = Object.entries(LOCK_CHANNELS).map(([name, channel]) => {
+  const listeners = Object.entries<string>(LOCK_CHANNELS).map(([name, channel]) => {
     const step = name as keyof typeof LOCK_CHANNELS;
     return { channel, listener: (event: unknown) => telemetry[step](event as LockEvent) };
+  });
+  listeners.push({
+    channel: TICK_CHANNEL,
+    listener: (event) => telemetry.tick(event as TickEvent),
   });
   for (const { channel, listener } of listeners) subscribe(channel, listener);
 

@@ -5,6 +5,7 @@ import {
   type MeterProvider,
   metrics,
 } from '@opentelemetry/api';
+import { TICK_OUTCOMES, type TickEvent } from '../core/events.js';
 
 export const SCOPE = 'nestjs-distributed-lock';
 
@@ -21,12 +22,9 @@ const SECONDS = {
 /** The attributes that every metric has. */
 export type Series = { 'lock.template': string; 'lock.connection'?: string };
 
-/** The plural names came first. OpenTelemetry wants an up-down counter's name to be singular. */
 const COUNTS = [
   ['lock.holder.count', 'holders', 'Locks that this process holds'],
   ['lock.waiter.count', 'waiters', 'Locks that this process waits for'],
-  ['lock.holders', 'holders', 'Deprecated: use lock.holder.count'],
-  ['lock.waiters', 'waiters', 'Deprecated: use lock.waiter.count'],
 ] as const;
 
 interface Load {
@@ -40,6 +38,7 @@ interface Instruments {
   waitTime: Histogram;
   holdTime: Histogram;
   losses: Counter;
+  ticks: Counter;
   stop(): void;
 }
 
@@ -72,6 +71,14 @@ export class LockMetrics {
 
   lost(series: Series): void {
     this.current().losses.add(1, series);
+  }
+
+  ticked(series: Series, outcome: TickEvent['outcome']): void {
+    const { ticks } = this.current();
+    // The other outcomes get a zero, so that their first tick shows as an increase.
+    for (const each of TICK_OUTCOMES) {
+      ticks.add(each === outcome ? 1 : 0, { ...series, 'lock.outcome': each });
+    }
   }
 
   stop(): void {
@@ -118,6 +125,10 @@ export class LockMetrics {
       losses: meter.createCounter('lock.losses', {
         description: 'Locks that ended before their holder did',
         unit: '{lock}',
+      }),
+      ticks: meter.createCounter('lock.job.ticks', {
+        description: 'Calls of run-once jobs, by what became of them',
+        unit: '{tick}',
       }),
       stop: () => meter.removeBatchObservableCallback(observe, counts),
     };

@@ -1,6 +1,6 @@
 import { type Attributes, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
 import { LockError } from '../core/errors.js';
-import type { LockEvent } from '../core/events.js';
+import type { LockEvent, TickEvent } from '../core/events.js';
 import { LockMetrics, SCOPE, type Series } from './lock-metrics.js';
 
 /** Stands in for a missing template. The key would make one series per user. */
@@ -51,6 +51,10 @@ export class LockTelemetry {
     this.endHold(event);
   }
 
+  tick(event: TickEvent): void {
+    this.metrics.ticked(seriesOf(event), event.outcome);
+  }
+
   stop(): void {
     for (const span of [...this.waits.values(), ...this.holds.values()]) span.end();
     this.metrics.stop();
@@ -84,7 +88,7 @@ export class LockTelemetry {
   }
 }
 
-function seriesOf({ template, connection }: LockEvent): Series {
+function seriesOf({ template, connection }: LockEvent | TickEvent): Series {
   const series = { 'lock.template': template || NO_TEMPLATE };
   return connection === undefined ? series : { ...series, 'lock.connection': connection };
 }

@@ -52,6 +52,32 @@ describe('nest-lock on a single server', () => {
     expect(stdout).toContain('Waiting  1\n');
   });
 
+  it("lists, shows and clears a job's window", async () => {
+    const run = () => locks.runOnce('job', () => 'ran', { windowMs: 3_600_000, label: 'Job.run' });
+    await run();
+    await until(async () => !(await locks.isLocked('job')));
+    const [list, show, json] = await Promise.all(
+      [['list'], ['show', 'job'], ['list', '--json']].map((args) => nestLock(args, env)),
+    );
+    expect(list.stdout.split('\n').slice(1)).toEqual([
+      `job  window of a run by ${me} Job.run  -         in 59 min  -`,
+      '',
+    ]);
+    expect(show.stdout).toMatch(
+      /^Key +job\nWindow .* Job.run\n {2}since .*\n {2}ends .*59 min\)\n$/,
+    );
+    expect(JSON.parse(json.stdout)).toMatchObject([
+      { key: 'job', holders: [], window: { ranBy: { label: `${me} Job.run` } } },
+    ]);
+
+    expect(await nestLock(['unlock', 'job', '--json'], env, 'y\n')).toEqual({
+      code: 0,
+      stdout: '{"key":"job","outcome":"window-cleared"}\n',
+      stderr: expect.stringContaining(`job was run by ${me} Job.run`),
+    });
+    expect(await run()).toBe('ran');
+  });
+
   it('exits with 1 for a free key, and points out a prefix that was typed twice', async () => {
     await hold('asset:42');
     expect(await nestLock(['show', 'lock:asset:42', '--json'], env)).toEqual({
@@ -166,6 +192,7 @@ describe('nest-lock on a single server', () => {
     expect(await server.client.info('commandstats')).not.toContain('subscribe');
     await server.kill();
     await until(() => seen.stderr.includes(`:${server.port}`));
+    await lock.release(); // Or its app would put it back, perhaps before the next look.
     await server.restart();
     await until(() => seen.stdout.includes('ended'));
     child.kill('SIGINT');

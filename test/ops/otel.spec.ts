@@ -94,8 +94,6 @@ describe('instrumentLocks', () => {
     expect(await sdk.values()).toMatchObject({
       'lock.holder.count': { [ASSET]: 1 },
       'lock.waiter.count': { [ASSET]: 2 },
-      'lock.holders': { [ASSET]: 1 },
-      'lock.waiters': { [ASSET]: 2 },
     });
     const atLeast = (performance.now() - enteredAt) / 1000;
     finish.open();
@@ -104,8 +102,8 @@ describe('instrumentLocks', () => {
 
     const values = await sdk.values();
     expect(values).toMatchObject({
-      'lock.holders': { [ASSET]: 0 },
-      'lock.waiters': { [ASSET]: 0 },
+      'lock.holder.count': { [ASSET]: 0 },
+      'lock.waiter.count': { [ASSET]: 0 },
       'lock.losses': { [ASSET]: 0 },
       'lock.wait.duration': { [`${ASSET} acquired`]: { count: 3 } },
       'lock.hold.duration': { [ASSET]: { count: 3 } },
@@ -113,6 +111,25 @@ describe('instrumentLocks', () => {
     expect(values['lock.wait.duration'][`${ASSET} acquired`].max).toBeGreaterThan(atLeast);
     expect(values['lock.hold.duration'][ASSET].max).toBeGreaterThan(atLeast);
     expect(values['lock.hold.duration'][ASSET].max).toBeLessThan(atMost);
+  });
+
+  it("counts a job's ticks by outcome, and logs an outage as an error", async () => {
+    const sdk = startSdk();
+    const [warnings, errors] = [[], []];
+    const logger = { warn: (line) => warnings.push(line), error: (line) => errors.push(line) };
+    await using own = createLocks({ redis: server.redis, logger });
+    const tick = (windowMs) => own.runOnce('job', () => {}, { windowMs, template: 'job' });
+    await server.client.config('SET', 'min-replicas-to-write', 1);
+    await tick(50).finally(() => server.client.config('SET', 'min-replicas-to-write', 0));
+    for (let i = 0; i < 3; i++) await tick(60_000);
+
+    expect((await sdk.values())['lock.job.ticks']).toEqual({
+      'job ran': 1,
+      'job already-ran': 2,
+      'job still-running': 0,
+      'job unavailable': 1,
+    });
+    expect(errors).toEqual([expect.stringMatching(/Skipped a run of 'job'.*NOREPLICAS/)]);
   });
 
   it('names the connection, unless it is the default one', async () => {
@@ -151,8 +168,8 @@ describe('instrumentLocks', () => {
       'lock.wait.duration': { 'other timeout': once, 'other aborted': once, 'other failed': once },
       'lock.hold.duration': { other: once },
       'lock.losses': { other: 1 },
-      'lock.holders': { other: 0 },
-      'lock.waiters': { other: 0 },
+      'lock.holder.count': { other: 0 },
+      'lock.waiter.count': { other: 0 },
     });
     const failed = sdk.spans().filter(({ status }) => status.code === SpanStatusCode.ERROR);
     expect(failed.map(({ name, attributes }) => [name, attributes['error.type']])).toEqual([
@@ -184,17 +201,17 @@ describe('instrumentLocks', () => {
     const sdk = startSdk();
     await locks.acquire('forgotten', { maxHoldMs: 50, leaseMs: 1000 });
     await until(() => sdk.spans().some(({ name }) => name === 'lock hold other'));
-    expect(await sdk.values()).toMatchObject({ 'lock.holders': { other: 0 } });
+    expect(await sdk.values()).toMatchObject({ 'lock.holder.count': { other: 0 } });
   });
 
   it('works with an SDK that starts after locks were taken', async () => {
     const early = await locks.acquire('early');
     const sdk = startSdk();
     await wallet.withdraw(USER);
-    expect(await sdk.values()).toMatchObject({ 'lock.holders': { other: 1, [ASSET]: 0 } });
+    expect(await sdk.values()).toMatchObject({ 'lock.holder.count': { other: 1, [ASSET]: 0 } });
     await early.release();
     expect(await sdk.values()).toMatchObject({
-      'lock.holders': { other: 0 },
+      'lock.holder.count': { other: 0 },
       'lock.hold.duration': { other: { count: 1 }, [ASSET]: { count: 1 } },
     });
     expect(sdk.spans()).toHaveLength(2);
@@ -208,7 +225,7 @@ describe('instrumentLocks', () => {
     stop = instrumentLocks();
     await early.release();
     await wallet.withdraw(USER);
-    expect(await sdk.values()).toMatchObject({ 'lock.holders': { [ASSET]: 0 } });
+    expect(await sdk.values()).toMatchObject({ 'lock.holder.count': { [ASSET]: 0 } });
     stop();
     await wallet.withdraw(USER);
     expect(sdk.spans()).toHaveLength(2);

@@ -1,4 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
+import { LockService } from 'nestjs-distributed-lock';
 import { gate, until } from '../support/wait.mjs';
 import { BOTH_WAYS, FOREVER_MS, type Stage } from './stage.js';
 
@@ -26,6 +27,17 @@ export function runOnceSuite(stage: Stage) {
     const results = await Promise.all(all.map((job) => job.run(() => 'ran')));
 
     expect(results.filter(Boolean)).toEqual(['ran']);
+  });
+
+  it('show and clear the window of a released run', async () => {
+    const key = stage.newKey();
+    const [job] = await jobs(['released'], FOREVER_MS, key);
+    const operator = (await stage.app('current')).get(LockService);
+    await job.run(() => 'ran');
+
+    expect((await operator.inspect(key)).window.ranBy.label).toContain('Job.run');
+    expect(await operator.forceUnlock(key)).toBe(true);
+    expect(await job.run(() => 'again')).toBe('again');
   });
 
   describe.each(BOTH_WAYS)('after a %s run, a %s app', (...versions) => {

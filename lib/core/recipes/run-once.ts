@@ -1,7 +1,8 @@
 import { LockConfigError, LockError, LockTimeoutError } from '../errors.js';
+import { type TickEvent, ticks } from '../events.js';
 import type { Lock } from '../lock.js';
 import type { CallSettings } from '../options/call-settings.js';
-import { quote, RESERVED } from '../options/keys.js';
+import { quote } from '../options/keys.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { asStoreError, callStore, mayPass } from '../runtime/store-calls.js';
 import { Call } from '../scope/call.js';
@@ -9,9 +10,12 @@ import { runCall } from '../scope/run-call.js';
 import { type Claim, StoreError } from '../store.js';
 import { POLL_MS } from '../waiting/poll-budget.js';
 import { unavailable } from '../waiting/wait-errors.js';
+import { WINDOW_PREFIX } from './run-windows.js';
 
 /** A run is tried again through an outage for half its window, and for this long at most. */
 const MAX_RETRY_MS = 3000;
+
+type Tick = Pick<TickEvent, 'outcome' | 'holder' | 'error'>;
 
 /**
  * Runs `fn` unless a run is going on or began within the window. The key's lock keeps runs from
@@ -27,11 +31,16 @@ export async function runOnce<T>(
   // A later try could outlast the window of another instance's run, and repeat that run.
   const retryUntil = performance.now() + Math.min(windowMs / 2, MAX_RETRY_MS);
   let progress = 'none' as 'none' | 'marking' | 'started';
+  const report = (tick: Tick): undefined => {
+    publish(runtime, key, settings, tick);
+    return undefined;
+  };
   const work = async (lock: Lock): Promise<T | undefined> => {
     progress = 'marking';
-    if (!(await markWindow(runtime, key, marker))) return undefined;
+    if (!(await markWindow(runtime, key, marker))) return report({ outcome: 'already-ran' });
     lock.assertHeld();
     progress = 'started';
+    report({ outcome: 'ran' });
     return fn(lock);
   };
   for (;;) {
@@ -42,15 +51,49 @@ export async function runOnce<T>(
       if (progress === 'started' || !isSkip || settings.signal?.aborted) throw error;
       // If this call may have marked the window, whoever has the key now is about to skip.
       const isBusy = error instanceof LockTimeoutError;
-      if (isBusy && progress === 'none') return undefined;
+      if (isBusy && progress === 'none') {
+        const tick = await explainBusy(runtime, key, windowMs);
+        // The error's message names the holder and its age.
+        if (tick.outcome === 'still-running') {
+          runtime.logger.warn(
+            `Skipped a run of ${quote(key)}: an earlier one has not ended. ${error.message}`,
+          );
+        }
+        return report(tick);
+      }
       if ((isBusy || mayPass(error)) && performance.now() + POLL_MS < retryUntil) {
         await runtime.timers.sleep(POLL_MS);
         if (performance.now() < retryUntil) continue;
       }
-      runtime.logger.warn(`Skipped a run of ${quote(key)}. ${error.message}`);
-      return undefined;
+      runtime.logger.error(`Skipped a run of ${quote(key)}. ${error.message}`);
+      return report({ outcome: 'unavailable', error });
     }
   }
+}
+
+/** Whether the key's holder is this tick's run on another instance, or is left from an earlier tick. */
+async function explainBusy({ store }: Runtime, key: string, windowMs: number): Promise<Tick> {
+  // All that is known without an answer is that the key is held, and that must not go unreported.
+  if (!store.inspect) return { outcome: 'still-running' };
+  try {
+    const [lock, window] = await Promise.all([
+      store.inspect(key),
+      store.inspect(WINDOW_PREFIX + key),
+    ]);
+    if (window || !lock) return { outcome: 'already-ran' };
+    const [holder] = lock.holders;
+    // A new holder has yet to mark its window. Half of one leaves room for clocks that differ.
+    const isNew = Date.now() - (holder?.since ?? 0) < windowMs / 2;
+    return isNew ? { outcome: 'already-ran' } : { outcome: 'still-running', holder };
+  } catch {
+    return { outcome: 'still-running' };
+  }
+}
+
+function publish({ options }: Runtime, key: string, settings: CallSettings, tick: Tick): void {
+  const event: TickEvent = { key, template: settings.template, label: settings.label, ...tick };
+  if (options.name) event.connection = options.name;
+  ticks.publish(event);
 }
 
 /** Whether the window is this call's. It also is if an earlier try marked it and lost the reply. */
@@ -60,7 +103,7 @@ async function markWindow(
   marker: Claim,
 ): Promise<boolean> {
   const request = {
-    key: `${RESERVED}once:${key}`,
+    key: WINDOW_PREFIX + key,
     claims: [marker],
     spareTokens: 0,
     waiting: 0,

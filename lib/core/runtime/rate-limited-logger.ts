@@ -11,21 +11,27 @@ export class RateLimitedLogger implements LockLogger {
   constructor(private readonly logger: LockLogger) {}
 
   warn(message: string): void {
-    this.write(() => this.logger.warn(message));
+    this.tryToWarn(message);
+  }
+
+  /** Returns `false` if the message was left out. */
+  tryToWarn(message: string): boolean {
+    return this.write(() => this.logger.warn(message));
   }
 
   error(message: string, stack?: string): void {
     this.write(() => this.logger.error(message, stack));
   }
 
-  private write(log: () => void): void {
+  private write(log: () => void): boolean {
     const now = performance.now();
     if (now >= this.windowEndsAt) {
       this.windowEndsAt = now + WINDOW_MS;
       this.count = 0;
     }
+    const isWithinLimit = ++this.count <= BURST;
     try {
-      if (++this.count <= BURST) log();
+      if (isWithinLimit) log();
       else if (this.count === BURST + 1) {
         this.logger.warn(`Leaving out further messages for up to ${WINDOW_MS / 1000} s.`);
       }
@@ -33,5 +39,6 @@ export class RateLimitedLogger implements LockLogger {
       // The engine logs in the middle of a release or a loss, and those must finish.
       process.emitWarning(`The lock logger threw: ${String(error)}`);
     }
+    return isWithinLimit;
   }
 }

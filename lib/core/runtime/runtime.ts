@@ -42,10 +42,10 @@ export class Runtime {
   readonly polls = new PollBudget();
   readonly retries = new Retries(this.timers);
   readonly restorations: Restorations = new Restorations(this);
-  readonly runWindows = new RunWindows(this.retries);
   readonly queues: KeyQueues = new KeyQueues(this);
-  readonly logger: LockLogger;
+  readonly logger: RateLimitedLogger;
   readonly store: StoreConnection;
+  readonly runWindows: RunWindows;
   /** Calls that wait, on all keys. */
   waiters = 0;
 
@@ -70,9 +70,10 @@ export class Runtime {
       reconnected: () => {
         this.retries.runAll(); // First, or the app's waiters would wait for its own leftovers.
         this.queues.recheckAll();
-        this.runWindows.reinstateAll(this.store);
+        this.runWindows.reinstateAll();
       },
     });
+    this.runWindows = new RunWindows(this.store, this.retries);
   }
 
   get trustMs(): number {
@@ -91,7 +92,6 @@ export class Runtime {
 
   warnOnce(topic: string, message: string): void {
     if (this.hasWarned(topic)) return;
-    this.warned.add(topic);
-    this.logger.warn(message);
+    if (this.logger.tryToWarn(message)) this.warned.add(topic);
   }
 }

@@ -1,6 +1,7 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { Injectable } from '@nestjs/common';
 import { expect, test } from '@jest/globals';
-import { attachLocks, RunOnce } from 'nestjs-distributed-lock';
+import { attachLocks, RunOnce, TICK_CHANNEL } from 'nestjs-distributed-lock';
 import { gate, until } from '../../support/wait.mjs';
 import { aborted, queued, Room, times } from './helpers.js';
 
@@ -15,6 +16,21 @@ function job(locks, key, windowMs, work) {
   const instance = new Job();
   attachLocks(instance, locks);
   return instance;
+}
+
+/** The tick events of one key that are published while `work` runs. */
+async function ticksOf(key, work) {
+  const seen = [];
+  const record = (event) => event.key === key && seen.push(event);
+  subscribe(TICK_CHANNEL, record);
+  await work().finally(() => unsubscribe(TICK_CHANNEL, record));
+  return seen;
+}
+
+async function listed(locks, prefix) {
+  const infos = [];
+  for await (const info of locks.list(prefix)) infos.push(info);
+  return infos;
 }
 
 export function leadership({ instance, services, newKey }) {
@@ -85,6 +101,53 @@ export function leadership({ instance, services, newKey }) {
     await times(3, (i) => jobs[i].run());
     for (const late of jobs) await late.run();
     expect(runs).toBe(1);
+  });
+
+  test("a job's window shows who ran and when it ends, and forceUnlock clears it", async () => {
+    const [[runner, operator], key] = [await services(2), newKey()];
+    const run = (work) => runner.runOnce(key, work, { windowMs: 60_000, label: 'Job.run' });
+    const ranBy = { label: expect.stringMatching(/ Job\.run$/), since: expect.any(Number) };
+    const look = async () => [await operator.inspect(key), ...(await listed(operator, key))];
+
+    const running = { key, holders: [ranBy], window: { ranBy } };
+    expect(await run(look)).toMatchObject([running, running]);
+    await until(async () => !(await operator.isLocked(key)));
+    const [ran, infos] = [{ key, holders: [], waiting: 0, window: { ranBy } }, await look()];
+    expect(infos).toMatchObject([ran, ran]);
+    expect(infos[0].window.ttlMs).toBeGreaterThan(30_000);
+    expect(infos[0].window.ttlMs).toBeLessThanOrEqual(60_001);
+    expect(await listed(operator, `${key}x`)).toEqual([]);
+
+    expect(await run(() => 'again')).toBeUndefined();
+    expect([await operator.forceUnlock(key), await look()]).toEqual([true, [null]]);
+    expect(await run(() => 'again')).toBe('again');
+  });
+
+  test('ticks within the window are published as already run, and not logged', async () => {
+    const [runner, { locks, logs }, key] = [await instance(), await instance(), newKey()];
+    const tick = () => locks.runOnce(key, () => {}, { windowMs: 60_000 });
+    const events = await ticksOf(key, async () => {
+      await runner.locks.runOnce(key, tick, { windowMs: 60_000 });
+      await until(async () => !(await locks.isLocked(key)));
+      await tick();
+    });
+    expect(events.map(({ outcome }) => outcome)).toEqual(['ran', 'already-ran', 'already-ran']);
+    expect(logs.filter((line) => line.includes('Skipped'))).toEqual([]);
+  });
+
+  test('a tick behind a run that has outlasted its window is logged, with the holder and its age', async () => {
+    const [runner, rival, key] = [await instance(), await instance(), newKey()];
+    const hang = async () => {
+      await until(async () => !(await rival.locks.inspect(key)).window);
+      for (const { locks } of [runner, rival]) await locks.runOnce(key, () => {}, { windowMs: 50 });
+    };
+    const events = await ticksOf(key, () =>
+      runner.locks.runOnce(key, hang, { windowMs: 50, label: 'Job.hang' }),
+    );
+    const behind = { outcome: 'still-running', holder: { label: expect.stringMatching(/hang$/) } };
+    expect(events).toMatchObject([{ outcome: 'ran' }, behind, behind]);
+    const line = expect.stringMatching(/Skipped a run.*Job\.hang' for \d+ ms/);
+    expect([...runner.logs, ...rival.logs]).toEqual([line, line]);
   });
 
   test('a run-once job longer than its window does not overlap itself', async () => {
