@@ -19,7 +19,7 @@
 -- be published, ['apps' or 'redisson', that error] follows the results.
 -- A single number comes without a list around it.
 
-local call, try_call = redis.call, redis.pcall
+local KEYS, ARGV, call, try_call = KEYS, ARGV, redis.call, redis.pcall
 local COUNTER, letters, topology, FIXED = KEYS[#KEYS], ARGV[1], ARGV[3], 4
 local EXCLUSIVE, HOLDER, REDISSON_CHANNEL = 'write:1', 'nest:holder:', 'redisson_lock__channel:'
 
@@ -27,9 +27,10 @@ local EXCLUSIVE, HOLDER, REDISSON_CHANNEL = 'write:1', 'nest:holder:', 'redisson
 local replaced
 
 local byte, format, floor = string.byte, string.format, math.floor
-local JSON, RELEASE, NEW_ACQUIRE = byte('jrA', 1, 3)
+local JSON, RELEASE, NEW_ACQUIRE = 106, 114, 65 -- The bytes of j, r and A.
 local size = #letters
-local results, unanswered = {}, size
+-- With room for one result, the table need not grow for a single operation.
+local results, unanswered = { false }, size
 
 --#include uncontended.lua
 

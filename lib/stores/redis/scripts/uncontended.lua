@@ -2,27 +2,32 @@
 -- full operation, and whatever is unusual is left to that. They share one look at the clock and the
 -- counter, and one command looks for all that must not exist: the queues, and the wanted keys.
 if ARGV[2] == '' then
-  local absent, count, is_alone = {}, 0, {}
-  for n = 1, size do
-    local key, letter = KEYS[2 * n - 1], byte(letters, n)
-    is_alone[key] = is_alone[key] == nil
-    if letter ~= JSON and is_alone[key] then
-      count = count + 1
-      absent[count] = KEYS[2 * n]
-      if letter ~= RELEASE then
+  -- On a Cluster most batches have one operation, for which these tables would only be garbage.
+  local is_alone, all_absent
+  if size > 1 then
+    local absent, count = {}, 0
+    is_alone = {}
+    for n = 1, size do
+      local key, letter = KEYS[2 * n - 1], byte(letters, n)
+      is_alone[key] = is_alone[key] == nil
+      if letter ~= JSON and is_alone[key] then
         count = count + 1
-        absent[count] = key
+        absent[count] = KEYS[2 * n]
+        if letter ~= RELEASE then
+          count = count + 1
+          absent[count] = key
+        end
       end
     end
+    all_absent = count > 0 and try_call('EXISTS', unpack(absent)) == 0
   end
-  local all_absent = count > 0 and try_call('EXISTS', unpack(absent)) == 0
 
   local settings, token, token_digits, since = FIXED + size - 2, nil, nil, nil
   for n = 1, size do
     local key, queue, owner, letter = KEYS[2 * n - 1], KEYS[2 * n], ARGV[FIXED + n], byte(letters, n)
     if letter == NEW_ACQUIRE then settings = settings + 3 end
 
-    if letter == JSON or not is_alone[key] then
+    if letter == JSON or is_alone and not is_alone[key] then
       -- Operations on one key must run in order, so they all take the full path.
     elseif letter == RELEASE then
       local fields = (all_absent or try_call('EXISTS', queue) == 0) and try_call('HMGET', key, owner, 'nest:kind')
