@@ -4,9 +4,9 @@ import type { Client } from './clients/libraries.js';
 import { Patches } from './clients/patches.js';
 import { contexts } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { isAnswer, readTokens, rewrite } from './protocol.js';
+import { readTokens, rewrite } from './commit.js';
 import type { Session } from './session.js';
-import type { FenceTable, TableSetUp, Wire } from './sql/dialect.js';
+import { type FenceTable, isAnswer, type TableSetUp, type Wire } from './sql/dialect.js';
 import { within } from './time-limit.js';
 
 /** A deleted row refuses nobody, so no paused process may outlast this. */

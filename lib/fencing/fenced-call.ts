@@ -100,6 +100,8 @@ export class FencedCall implements GuardedCall {
 
   /** The holds that a statement runs under. */
   holdsFor(effect: Effect): FencedHold[] {
+    if (this.state.name === 'running' && !this.enclosing)
+      return this.holds.filter((hold) => !hold.wasGivenUp);
     const mayChange = effect === 'call' || effect === 'change';
     const calls = this.chain().filter(({ state }) => mayChange || state.name !== 'threw');
     return [...new Set(calls.flatMap(({ holds }) => holds))].filter((hold) => !hold.wasGivenUp);

@@ -13,6 +13,8 @@ import { fenceByHand } from './explicit/fence.js';
 import { contexts, currentCall, FencedCall } from './fenced-call.js';
 import { FencedHold } from './fenced-hold.js';
 import { Idempotency } from './idempotency.js';
+import { MYSQL } from './sql/mysql.js';
+import { POSTGRES } from './sql/postgres.js';
 import { within } from './time-limit.js';
 
 /** A database that has not answered by then does not hold up the boot any longer. */
@@ -261,8 +263,7 @@ function clientOf(option: string, given: unknown): Client {
 }
 
 function isDenial(error: unknown): boolean {
-  const { code, errno } = Object(error);
-  return code === '42501' || errno === 1142;
+  return [POSTGRES, MYSQL].some((dialect) => dialect.diagnose(Object(error)) === 'denied');
 }
 
 function notFenced(library: string, cure: string): string {

@@ -1,9 +1,10 @@
 import { LockConfigError, LockError } from '../core/errors.js';
+import { claim, pin } from './claim.js';
+import { commit, rewrite, storeRecords } from './commit.js';
 import type { Database } from './database.js';
 import { contexts, currentCall, type FencedCall } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { claim, commit, isAnswer, pin, rewrite, storeRecords } from './protocol.js';
-import type { Status, Wire } from './sql/dialect.js';
+import { isAnswer, type Status, type Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { Transaction } from './transaction.js';
 
@@ -30,6 +31,8 @@ interface Request<R> {
 
 /** One wrapped connection. It runs the app's statements in order, with the fence's between them. */
 export class Session {
+  /** Since its last claim, no statement can have changed its role or another setting. */
+  hasOwnSettings = false;
   /** Set from a hold's first statement in a transaction, until that ends. */
   private transaction: Transaction | undefined;
   /** A transaction that the app knows nothing of is still open, after its statement failed. */
@@ -53,7 +56,9 @@ export class Session {
   get intercepts(): boolean {
     if (this.waiting > 0 || this.transaction) return true;
     const context = contexts.getStore();
-    return context !== undefined && (typeof context === 'function' || currentCall() !== undefined);
+    if (context !== undefined && (typeof context === 'function' || currentCall())) return true;
+    this.hasOwnSettings = false;
+    return false;
   }
 
   /** For a statement that goes straight to a MySQL driver. */
@@ -171,6 +176,7 @@ export class Session {
       }
       throw error;
     } finally {
+      if (plan.maySet) this.hasOwnSettings = false;
       this.mayHaveLockedTables ||=
         this.wire.dialect.name === 'mysql' && LOCK_TABLES.test(statement.sql);
     }
@@ -335,6 +341,8 @@ export class Session {
       for (const one of transaction.claims) one.owesWrite = true;
     }
     const result = await statement.send();
+    if (plan.maySet) this.hasOwnSettings = false;
+    transaction.hasWritten ||= isWrite && plan.effect !== 'call' && Object(result).rowCount > 0;
     if (isWrite && claims.length > 0 && !storedNothing(plan, result)) transaction.addWriter(call!);
     if (plan.readOnly !== undefined) {
       transaction.isReadOnly = plan.readOnly && transaction.writers.length === 0;

@@ -8,6 +8,8 @@ type Entry = { savepoint: string } | { joined: Claim } | { pinned: Claim } | { w
 /** An open transaction in which a hold has run a statement. */
 export class Transaction {
   isReadOnly = false;
+  /** A statement is known to have changed a row. */
+  hasWritten = false;
   /** The calls whose statements it has run. A refusal of its commit is theirs. */
   readonly calls = new Set<FencedCall>();
   /** Every claim that it has pinned, also if that has been undone. */

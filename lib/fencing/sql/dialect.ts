@@ -38,6 +38,7 @@ export type Failure =
   | 'conflict'
   | 'read-only'
   | 'no-table'
+  | 'denied'
   | 'no-transaction-allowed';
 
 export interface Check {
@@ -46,6 +47,10 @@ export interface Check {
   readonly shared: readonly FenceRow[];
   /** Check only if the transaction has written, where the database can tell. */
   readonly onlyIfWritten: boolean;
+  /** It has run a statement that can write, and none that is known to have. */
+  readonly mayBeUnwritten?: boolean;
+  /** Nothing has changed the connection's role or other settings since it made a claim. */
+  readonly hasOwnSettings?: boolean;
   /** The lock is known to be lost, so whoever has a row locked is probably a later holder. */
   readonly isLost?: boolean;
   /** To store with the transaction's writes. */
@@ -104,6 +109,8 @@ export interface FenceTable {
   readonly others: readonly string[];
   /** A transaction can fail if a row that it locks was written after its snapshot. */
   readonly refusesChangedRows: boolean;
+  /** Set once a connection has had a role that may not use the table. */
+  changesRoles?: boolean;
   /** Outside a transaction: stores the tokens unless a row has a higher one. It hardly waits. */
   claim(rows: readonly FenceRow[]): string;
   /** In a transaction: fails unless the rows have these tokens, and locks them. It hardly waits. */
@@ -127,4 +134,10 @@ export interface Dialect extends TableSetUp {
 
   find(wire: Wire): Promise<FenceTable | undefined>;
   diagnose(error: unknown): Failure | undefined;
+}
+
+/** The database itself has refused the statement, and the connection lives. */
+export function isAnswer(error: unknown): boolean {
+  const { severity, sqlState, fatal } = error as Record<string, unknown>;
+  return severity === 'ERROR' || (Boolean(sqlState) && !fatal);
 }

@@ -14,6 +14,7 @@ const FAILURES: Partial<Record<number, Failure>> = {
   1836: 'read-only',
   1100: 'read-only',
   1146: 'no-table',
+  1142: 'denied',
 };
 const DEADLOCK = 1213;
 

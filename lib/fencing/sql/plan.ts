@@ -18,6 +18,8 @@ export interface Plan {
   readonly readOnly?: boolean;
   readonly savepoint?: string;
   readonly isSeveral?: boolean;
+  /** It may change the connection's role, or another setting but the transaction's mode. */
+  readonly maySet?: boolean;
 }
 
 /** Comments, strings and quoted names. Each may be unterminated, which keeps the scan linear. */
@@ -48,7 +50,22 @@ const READ =
   /^(?:\(|(?:select|with|values|table|explain|describe|desc|declare|fetch|move|close)\b)/;
 const MYSQL_IN_TRANSACTION = /^(?:update|delete|replace|load|(?:create|drop) temporary)\b/;
 
+/** Apps send the same few texts again and again. */
+const known: Record<FenceDialect, Map<string, Plan>> = { postgres: new Map(), mysql: new Map() };
+const MAX_KNOWN = 500;
+const MAX_KNOWN_LENGTH = 4000;
+
 export function planOf(sql: string, dialect: FenceDialect): Plan {
+  if (sql.length > MAX_KNOWN_LENGTH) return read(sql, dialect);
+  const plans = known[dialect];
+  let plan = plans.get(sql);
+  if (plan) return plan;
+  if (plans.size === MAX_KNOWN) plans.clear();
+  plans.set(sql, (plan = read(sql, dialect)));
+  return plan;
+}
+
+function read(sql: string, dialect: FenceDialect): Plan {
   const statements = sql
     .replace(QUOTED[dialect], (_, name?: string) =>
       name === undefined ? ' ' : ` _${name.replace(/\W/g, '_')} `,
@@ -62,7 +79,9 @@ export function planOf(sql: string, dialect: FenceDialect): Plan {
     .map((text) => text.trim())
     .filter(Boolean)
     .map((text) => planOfOne(text, dialect));
-  return plans.length === 1 ? plans[0]! : combine(plans);
+  const plan = plans.length === 1 ? plans[0]! : combine(plans);
+  const sets = /(?:^|;) ?(?:set(?! transaction)|reset|discard|do|call|execute)\b|set_config/;
+  return { ...plan, maySet: plan.effect === 'call' || sets.test(statements) };
 }
 
 function planOfOne(text: string, dialect: FenceDialect): Plan {

@@ -27,6 +27,7 @@ const FAILURES: Partial<Record<string, Failure>> = {
   '25006': 'read-only',
   '42P01': 'no-table',
   '3F000': 'no-table',
+  '42501': 'denied',
   '25001': 'no-transaction-allowed',
   '2D000': 'no-transaction-allowed',
 };
@@ -89,6 +90,7 @@ SET fingerprint = excluded.fingerprint, result = excluded.result, expires_at = e
 
 class PostgresTable implements FenceTable {
   readonly refusesChangedRows = true;
+  changesRoles = false;
   readonly now = 'now()';
   readonly records = new PostgresRecords();
 
@@ -102,21 +104,26 @@ class PostgresTable implements FenceTable {
 
   /** It need not wait for the disk: if a crash loses it, the check finds another token. */
   claim(rows: readonly FenceRow[]): string {
+    const role = this.changesRoles ? `SET LOCAL role = ${this.role}; ` : '';
     return `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;
-SET LOCAL lock_timeout = ${CLAIM_WAIT_MS}; SET LOCAL role = ${this.role};
-${this.upsert(rows, 'fence.token <= excluded.token')}; COMMIT`;
+SET LOCAL lock_timeout = ${CLAIM_WAIT_MS}; ${role}${this.upsert(rows, '<=')}; COMMIT`;
   }
 
-  check({ written, shared, onlyIfWritten, isLost, records = [] }: Check): string[] {
-    const condition = onlyIfWritten ? HAS_WRITTEN : 'true';
+  /** Each SELECT costs the server about as much as a write, so the usual check has none. */
+  check({ written, shared, onlyIfWritten, records = [], ...known }: Check): string[] {
+    const condition = onlyIfWritten ? HAS_WRITTEN : undefined;
+    const waitMs = known.isLost ? LOST_WAIT_MS : CHECK_WAIT_MS;
+    const isPlain = known.hasOwnSettings && !this.changesRoles;
     const statements = [
-      `SELECT CASE WHEN NOT ${HAS_WRITTEN} THEN '${UNWRITTEN}' END, ${this.enter(isLost ? LOST_WAIT_MS : CHECK_WAIT_MS)}`,
+      known.mayBeUnwritten && `SELECT '${UNWRITTEN}' WHERE NOT ${HAS_WRITTEN}`,
+      isPlain ? `SET LOCAL lock_timeout = ${waitMs}` : `SELECT ${this.enter(waitMs)}`,
       ...records.map((record) => this.records.upsert(record, HAS_WRITTEN)),
       shared.length > 0 &&
         `SELECT CASE WHEN fence.token = held.token THEN 0 ELSE ${REFUSE} END FROM ${this.name} fence
-JOIN ${valuesOf(shared)} USING (key_hash) WHERE ${condition} FOR SHARE OF fence`,
-      written.length > 0 && this.upsert(written, 'fence.token = excluded.token', condition),
-      LEAVE,
+JOIN ${valuesOf(shared)} USING (key_hash) WHERE ${condition ?? 'true'} FOR SHARE OF fence`,
+      written.length > 0 && this.upsert(written, '=', condition),
+      // Deferred constraints and triggers run at the commit.
+      isPlain ? 'SET LOCAL lock_timeout TO DEFAULT' : LEAVE,
     ];
     return [statements.filter(Boolean).join(';\n')];
   }
@@ -140,7 +147,7 @@ RETURNING concat_ws(' ', key_hash, token, extract(epoch FROM fenced_at), extract
         (mark) => `pg_try_advisory_xact_lock_shared(${mark}, ${process.pid})`,
       );
       await wire.query(
-        `${this.upsert(rows, 'true')}; SELECT ${marks.join(', ')}; ${LEAVE}; RELEASE nest_lock`,
+        `${this.upsert(rows)}; SELECT ${marks.join(', ')}; ${LEAVE}; RELEASE nest_lock`,
       );
     } catch (error) {
       await wire.query('ROLLBACK TO nest_lock; RELEASE nest_lock').catch(() => {});
@@ -158,11 +165,15 @@ FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND 
     return session;
   }
 
-  private upsert(rows: readonly FenceRow[], isAllowed: string, condition = 'true'): string {
+  /** Fails unless each row's token is in this relation to the hold's. */
+  private upsert(rows: readonly FenceRow[], relation?: '<=' | '=', condition?: string): string {
+    const values = `VALUES ${rows.map(({ hash, token }) => `('${hash}', ${token}, now())`).join(', ')}`;
+    const token = relation
+      ? `CASE WHEN fence.token ${relation} excluded.token THEN excluded.token ELSE ${REFUSE} END`
+      : 'excluded.token';
     return `INSERT INTO ${this.name} AS fence (key_hash, token, fenced_at)
-SELECT key_hash, token, clock_timestamp() FROM ${valuesOf(rows)} WHERE ${condition}
-ON CONFLICT (key_hash) DO UPDATE SET fenced_at = clock_timestamp(),
-  token = CASE WHEN ${isAllowed} THEN excluded.token ELSE ${REFUSE} END`;
+${condition ? `SELECT * FROM (${values}) AS held WHERE ${condition}` : values}
+ON CONFLICT (key_hash) DO UPDATE SET fenced_at = clock_timestamp(), token = ${token}`;
   }
 
   /** Puts the transaction's own settings aside, until `LEAVE`. A `lock_timeout` of 0 is none. */

@@ -67,7 +67,16 @@ export function describePostgres(stage) {
       const settings = [{ current_user: 'customer', current_setting: '7s' }];
       expect(await asCustomer(a.locked)).toEqual(settings);
       expect(await a.locked(() => asCustomer((work) => work()))).toEqual(settings);
-      expect(await stage.cents()).toBe(2);
+      await connected(async (client) => {
+        await a.locked(async () => {
+          await a.add(client, 1);
+          await a.locks.detached(() => client.query('SET ROLE customer'));
+          await a.add(client, 1);
+        });
+        await a.locked(() => a.add(client, 1));
+        await client.query('RESET ROLE');
+      });
+      expect(await stage.cents()).toBe(5);
     });
 
     it('reports a deferred constraint, a serialization failure and a timeout as they are', async () => {
