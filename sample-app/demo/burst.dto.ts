@@ -8,4 +8,8 @@ export class BurstDto {
 
   @IsBoolean()
   readonly locked!: boolean;
+
+  /** The requests are one deposit and its repeats, which share an idempotency key. */
+  @IsBoolean()
+  readonly repeated: boolean = false;
 }

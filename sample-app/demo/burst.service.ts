@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { Injectable } from '@nestjs/common';
 import { LockTimeoutError } from 'nestjs-distributed-lock';
 import type { BurstDto } from './burst.dto.js';
@@ -11,7 +12,7 @@ interface Trace {
 }
 
 export interface Burst {
-  /** The sum of the deposits that succeeded. */
+  /** The sum of the deposits that succeeded. Repeats count once. */
   expected: number;
   actual: number;
   requests: Trace[];
@@ -24,13 +25,16 @@ export class BurstService {
   constructor(private readonly accounts: DemoAccountsService) {}
 
   /** Makes all the deposits at once, into a new account. */
-  async fire({ deposits, locked }: BurstDto): Promise<Burst> {
+  async fire({ deposits, locked, repeated }: BurstDto): Promise<Burst> {
     const accountId = await this.accounts.open();
+    const requestId = repeated ? randomUUID() : undefined;
     using timeline = new Timeline();
     const outcomes = await Promise.allSettled(
       Array.from({ length: deposits }, async (): Promise<Trace> => {
         const times: Times = {};
-        const deposit = await timeline.record(times, () => this.deposit(accountId, locked));
+        const deposit = await timeline.record(times, () =>
+          this.deposit(accountId, locked, requestId),
+        );
         return { times, deposit };
       }),
     );
@@ -39,14 +43,19 @@ export class BurstService {
       if (outcome.status === 'rejected') throw outcome.reason;
       return outcome.value;
     });
-    const expected = requests.filter((request) => request.deposit).length * AMOUNT;
+    const answered = requests.filter((request) => request.deposit).length;
+    const expected = (repeated ? Math.min(answered, 1) : answered) * AMOUNT;
     return { expected, actual, requests };
   }
 
-  private async deposit(accountId: string, locked: boolean): Promise<Deposit | undefined> {
+  private async deposit(
+    accountId: string,
+    locked: boolean,
+    requestId?: string,
+  ): Promise<Deposit | undefined> {
     if (!locked) return this.accounts.deposit(accountId, AMOUNT);
     try {
-      return await this.accounts.lockedDeposit(accountId, AMOUNT);
+      return await this.accounts.lockedDeposit(accountId, AMOUNT, requestId);
     } catch (error) {
       if (error instanceof LockTimeoutError) return undefined;
       throw error;

@@ -36,8 +36,8 @@ export class DemoAccountsService implements OnModuleInit {
     return this.balanceFrom('DELETE FROM demo_accounts WHERE id = $1 RETURNING balance', accountId);
   }
 
-  @WithLock('demo:#{accountId}')
-  lockedDeposit(accountId: string, amount: number): Promise<Deposit> {
+  @WithLock('demo:#{accountId}', { idempotencyKey: '_requestId' })
+  lockedDeposit(accountId: string, amount: number, _requestId?: string): Promise<Deposit> {
     return this.deposit(accountId, amount);
   }
 

@@ -2,7 +2,6 @@ import {
   Body,
   Controller,
   Get,
-  Headers,
   HttpCode,
   HttpStatus,
   NotFoundException,
@@ -10,8 +9,8 @@ import {
   ParseUUIDPipe,
   Post,
 } from '@nestjs/common';
-import { IdempotencyService } from '../wallet/idempotency.service.js';
-import { AmountDto, UserIdDto } from '../wallet/wallet.dto.js';
+import { EarlierReplies } from '../wallet/earlier-replies.js';
+import { AmountDto, IdempotencyKey, UserIdDto } from '../wallet/wallet.dto.js';
 import { type Payout, PayoutsRepository } from './payouts.repository.js';
 import { PayoutsService } from './payouts.service.js';
 
@@ -20,19 +19,18 @@ export class PayoutsController {
   constructor(
     private readonly service: PayoutsService,
     private readonly payouts: PayoutsRepository,
-    private readonly idempotency: IdempotencyService,
+    private readonly earlier: EarlierReplies,
   ) {}
 
   @Post('wallets/:userId/payouts')
   @HttpCode(HttpStatus.ACCEPTED)
-  request(
+  async request(
     @Param() { userId }: UserIdDto,
     @Body() { amount }: AmountDto,
-    @Headers('idempotency-key') key?: string,
+    @IdempotencyKey() key?: string,
   ): Promise<Payout> {
-    return this.idempotency.once(key, ['payout', userId, amount], (save) =>
-      this.service.request(userId, amount, save),
-    );
+    const reply = await this.earlier.replay<Payout>(key, ['payout', userId, amount]);
+    return reply ?? this.service.request(userId, amount, key);
   }
 
   @Get('payouts/:id')

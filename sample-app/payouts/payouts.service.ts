@@ -1,8 +1,7 @@
 import { Injectable, Logger } from '@nestjs/common';
-import { LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
+import { LockService, WithLock, WithUserAssetLock } from 'nestjs-distributed-lock';
 import { Database } from '../database/database.js';
 import { AccountsRepository } from '../wallet/accounts.repository.js';
-import type { SaveReply } from '../wallet/idempotency.service.js';
 import { type Payout, PayoutsRepository } from './payouts.repository.js';
 
 /** A payout's first half. `PayoutWorker` has the second. */
@@ -20,12 +19,15 @@ export class PayoutsService {
   /**
    * The debit reserves the money, so nobody can spend it even if the ticket expires. The hand-over
    * only keeps the user's other payments behind this one until a worker has sent it.
+   *
+   * The idempotency key has a lock of its own. On the user's, a repeat would wait for the worker.
    */
+  @WithLock('payout-request:#{userId}', { idempotencyKey: '_requestId' })
   @WithUserAssetLock('userId')
-  async request(userId: number, amount: number, save: SaveReply): Promise<Payout> {
+  async request(userId: number, amount: number, _requestId?: string): Promise<Payout> {
     const payout = await this.database.transaction(async (tx) => {
       await this.accounts.book(tx, 'payout', userId, -amount);
-      return save(tx, await this.payouts.add(tx, userId, amount));
+      return this.payouts.add(tx, userId, amount);
     });
     try {
       const ticket = await this.locks.current(this.locks.userAssetKey(userId)).handOver();

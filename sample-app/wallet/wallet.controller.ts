@@ -1,8 +1,8 @@
-import { Body, Controller, Get, Headers, Param, Post, Req, UseGuards } from '@nestjs/common';
+import { Body, Controller, Get, Param, Post, Req, UseGuards } from '@nestjs/common';
 import { fromRequest, LockService, WithUserAssetLock } from 'nestjs-distributed-lock';
-import { IdempotencyService } from './idempotency.service.js';
+import { EarlierReplies } from './earlier-replies.js';
 import { type SignedInRequest, SignInGuard } from './sign-in.guard.js';
-import { AmountDto, TransferDto, UserIdDto } from './wallet.dto.js';
+import { AmountDto, IdempotencyKey, TransferDto, UserIdDto } from './wallet.dto.js';
 import { WalletService } from './wallet.service.js';
 import type { Statement, Transfer, Wallet } from './wallet.types.js';
 
@@ -11,7 +11,7 @@ export class WalletController {
   constructor(
     private readonly locks: LockService,
     private readonly wallets: WalletService,
-    private readonly idempotency: IdempotencyService,
+    private readonly earlier: EarlierReplies,
   ) {}
 
   @Get('wallets/:userId')
@@ -20,32 +20,34 @@ export class WalletController {
   }
 
   @Post('wallets/:userId/deposit')
-  deposit(
+  async deposit(
     @Param() { userId }: UserIdDto,
     @Body() { amount }: AmountDto,
-    @Headers('idempotency-key') key?: string,
+    @IdempotencyKey() key?: string,
   ): Promise<Wallet> {
-    return this.idempotency.once(key, ['deposit', userId, amount], (save) =>
-      this.wallets.deposit(userId, amount, save),
-    );
+    const reply = await this.earlier.replay<Wallet>(key, ['deposit', userId, amount]);
+    return reply ?? this.wallets.deposit(userId, amount, key);
   }
 
   @Post('wallets/:userId/withdraw')
-  withdraw(
+  async withdraw(
     @Param() { userId }: UserIdDto,
     @Body() { amount }: AmountDto,
-    @Headers('idempotency-key') key?: string,
+    @IdempotencyKey() key?: string,
   ): Promise<Wallet> {
-    return this.idempotency.once(key, ['withdraw', userId, amount], (save) =>
-      this.wallets.withdraw(userId, amount, save),
-    );
+    const reply = await this.earlier.replay<Wallet>(key, ['withdraw', userId, amount]);
+    return reply ?? this.wallets.withdraw(userId, amount, key);
   }
 
   @Post('transfers')
-  transfer(@Body() dto: TransferDto, @Headers('idempotency-key') key?: string): Promise<Transfer> {
-    return this.idempotency.once(key, ['transfer', dto.from, dto.to, dto.amount], (save) =>
-      this.wallets.transfer(dto, save),
-    );
+  async transfer(@Body() dto: TransferDto, @IdempotencyKey() key?: string): Promise<Transfer> {
+    const reply = await this.earlier.replay<Transfer>(key, [
+      'transfer',
+      dto.from,
+      dto.to,
+      dto.amount,
+    ]);
+    return reply ?? this.wallets.transfer(dto, key);
   }
 
   /**

@@ -1,5 +1,7 @@
+import { BadRequestException, createParamDecorator } from '@nestjs/common';
 import { Transform } from 'class-transformer';
 import { ValidateBy } from 'class-validator';
+import type { Request } from 'express';
 
 export function isPositiveInteger(value: unknown): value is number {
   return Number.isSafeInteger(value) && (value as number) > 0;
@@ -19,6 +21,13 @@ function IsPositiveInteger(): PropertyDecorator {
     },
   });
 }
+
+/** The optional header. A blank one is refused, since the library would take it for no key. */
+export const IdempotencyKey = createParamDecorator((_data: unknown, context) => {
+  const key = context.switchToHttp().getRequest<Request>().header('idempotency-key');
+  if (key === undefined || /^[ -~]{1,255}$/.test(key)) return key;
+  throw new BadRequestException('Idempotency-Key must be 1 to 255 ASCII characters');
+});
 
 export class UserIdDto {
   @Transform(({ value }) => parseDigits(value as string))

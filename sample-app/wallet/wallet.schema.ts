@@ -34,4 +34,7 @@ export const WALLET_SCHEMA = [
    )`,
   `CREATE INDEX payouts_due ON payouts (due_at) WHERE status = 'pending'`,
   'ALTER TABLE accounts ALTER fence SET DEFAULT 0',
+  // An earlier release can't see the library's idempotency keys, and would book their repeats. It
+  // saves a reply in the booking's transaction, so from here on it books nothing that has a key.
+  'ALTER TABLE replies ADD CONSTRAINT closed_by_upgrade CHECK (false) NOT VALID',
 ];

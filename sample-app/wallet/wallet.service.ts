@@ -3,12 +3,14 @@ import { WithUserAssetLock } from 'nestjs-distributed-lock';
 import { Database } from '../database/database.js';
 import { PaymentsService } from '../payments/payments.service.js';
 import { AccountsRepository } from './accounts.repository.js';
-import type { SaveReply } from './idempotency.service.js';
 import type { TransferDto } from './wallet.dto.js';
 import { InsufficientFundsException } from './wallet.exceptions.js';
 import type { Statement, Transfer, Wallet } from './wallet.types.js';
 
-/** Every payment takes the lock, waits for the payment provider, and books in one transaction. */
+/**
+ * Every payment takes the lock, waits for the payment provider, and books in one transaction. A
+ * repeat with the same `_requestId`, which only the decorator reads, gets the first result.
+ */
 @Injectable()
 export class WalletService {
   constructor(
@@ -17,31 +19,27 @@ export class WalletService {
     private readonly payments: PaymentsService,
   ) {}
 
-  @WithUserAssetLock('userId')
-  async deposit(userId: number, amount: number, save: SaveReply): Promise<Wallet> {
+  @WithUserAssetLock('userId', { idempotencyKey: '_requestId' })
+  async deposit(userId: number, amount: number, _requestId?: string): Promise<Wallet> {
     await this.approve(userId, amount);
-    return this.database.transaction(async (tx) =>
-      save(tx, await this.accounts.book(tx, 'deposit', userId, amount)),
-    );
+    return this.database.transaction((tx) => this.accounts.book(tx, 'deposit', userId, amount));
   }
 
-  @WithUserAssetLock('userId')
-  async withdraw(userId: number, amount: number, save: SaveReply): Promise<Wallet> {
+  @WithUserAssetLock('userId', { idempotencyKey: '_requestId' })
+  async withdraw(userId: number, amount: number, _requestId?: string): Promise<Wallet> {
     await this.approve(userId, -amount);
-    return this.database.transaction(async (tx) =>
-      save(tx, await this.accounts.book(tx, 'withdrawal', userId, -amount)),
-    );
+    return this.database.transaction((tx) => this.accounts.book(tx, 'withdrawal', userId, -amount));
   }
 
   /** Takes both locks in one call, so the opposite transfer can't deadlock with it. */
-  @WithUserAssetLock(['dto.from', 'dto.to'])
-  async transfer(dto: TransferDto, save: SaveReply): Promise<Transfer> {
+  @WithUserAssetLock(['dto.from', 'dto.to'], { idempotencyKey: '_requestId' })
+  async transfer(dto: TransferDto, _requestId?: string): Promise<Transfer> {
     if (dto.from === dto.to) throw new BadRequestException('from and to must differ');
     await this.approve(dto.from, -dto.amount);
     return this.database.transaction(async (tx) => {
       const from = await this.accounts.book(tx, 'transfer', dto.from, -dto.amount);
       const to = await this.accounts.book(tx, 'transfer', dto.to, dto.amount);
-      return save(tx, { from, to });
+      return { from, to };
     });
   }
 

@@ -1,9 +1,9 @@
-import { afterAll, beforeAll, expect, it } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { startPostgres } from '../support/postgres.mjs';
 import { startRedis } from '../support/redis-server.mjs';
 import { killWallets, startWallet } from '../wallet/wallet-process.mjs';
 import { times } from './helpers.js';
-import { RELEASE } from './release.mjs';
+import { folderOf, RELEASE } from './release.mjs';
 
 const USERS = [1, 2, 3];
 /** All that the release stores, in the columns that it knows. */
@@ -14,10 +14,10 @@ const TABLES = [
 
 let postgres, redis, database, released, current, before;
 
-const start = (options?) =>
+const start = (options?, { url } = database) =>
   startWallet(
     {
-      DATABASE_URL: database.url,
+      DATABASE_URL: url,
       REDIS_URL: redis.url,
       PAYMENT_LATENCY_MS: '2',
       LOCK_WAIT_MS: '20000',
@@ -84,3 +84,63 @@ it('lets the released wallet boot on the database again, as in a rollback', asyn
 
   expect(await rolledBack.withdraw(20, 30)).toMatchObject({ status: 201, body: { balance: 40 } });
 }, 60_000);
+
+describe('the idempotency keys of 6ad0504', () => {
+  /** Later ones depend on earlier ones. User 31 has no money until all have been answered. */
+  const REQUESTS = [
+    (wallet) => wallet.deposit(30, 1000, 'deposit'),
+    (wallet) => wallet.withdraw(30, 100, 'withdrawal'),
+    (wallet) => wallet.transfer(30, 32, 100, 'transfer'),
+    (wallet) => wallet.payOut(30, 100, 'payout'),
+    (wallet) => wallet.withdraw(31, 5, 'refused'),
+    (wallet) => wallet.deposit(31, 1000, 'deposit'),
+  ];
+  const answers = [];
+  let keyed, old, next;
+
+  const entriesOf = (user) => keyed.query(`SELECT FROM entries WHERE user_id = ${user}`);
+
+  beforeAll(async () => {
+    await killWallets();
+    keyed = await postgres.createDatabase();
+    old = await start({ main: `${folderOf('6ad0504')}/build/sample-app/main.js` }, keyed);
+    for (const send of REQUESTS) answers.push(await send(old));
+    await old.deposit(31, 50);
+    next = await start({}, keyed);
+  }, 120_000);
+
+  it('gives the answers that 6ad0504 gave, refusals too, and books nothing again', async () => {
+    const outcomes = answers.map(({ status, body }) => body.code ?? status);
+    expect(outcomes).toEqual([201, 201, 201, 202, 'INSUFFICIENT_FUNDS', 'KEY_REUSED']);
+
+    for (const wallet of [next, old]) {
+      expect(await Promise.all(REQUESTS.map((send) => send(wallet)))).toEqual(answers);
+    }
+    expect(await Promise.all([30, 31, 32].map(next.balance))).toEqual([700, 50, 100]);
+  });
+
+  it('books a request once whichever release gets it first, as in a rolling deploy', async () => {
+    expect((await old.deposit(40, 5, 'late')).status).toBe(500);
+    const first = await next.deposit(40, 5, 'late');
+    expect(first).toEqual({ status: 201, body: { userId: 40, balance: 5 } });
+    expect((await old.deposit(40, 5, 'late')).status).toBe(500);
+    expect(await next.deposit(40, 5, 'late')).toEqual(first);
+    expect(await entriesOf(40)).toHaveLength(1);
+
+    expect((await old.deposit(40, 1)).body.balance).toBe(6);
+  });
+
+  it('lets 6ad0504 take keys again after a rollback, until the next upgrade', async () => {
+    await keyed.query(
+      `ALTER TABLE replies DROP CONSTRAINT closed_by_upgrade;
+       DELETE FROM migrations WHERE module = 'wallet' AND version = 9`,
+    );
+    const first = await old.deposit(50, 5, 'rolled-back');
+    expect(first.status).toBe(201);
+
+    const upgraded = await start({}, keyed);
+    expect(await upgraded.deposit(50, 5, 'rolled-back')).toEqual(first);
+    expect((await old.deposit(50, 5, 'another')).status).toBe(500);
+    expect(await entriesOf(50)).toHaveLength(1);
+  }, 60_000);
+});

@@ -65,6 +65,12 @@ it('shows money lost without the lock, and none with it, as soon as it opens', a
   expect(new Set(requested.map((url) => new URL(url).origin))).toEqual(new Set([wallet.url]));
 });
 
+it('shows a deposit that is sent three times being booked once', async () => {
+  expect(await figures('#repeated')).toEqual({ expected: 10, actual: 10, lost: 0 });
+  const answers = await page.locator('#repeated li .note').allTextContents();
+  expect(answers).toEqual(['$0 → $10', 'same answer', 'same answer']);
+});
+
 it("draws each request's wait, and then its hold, which overlaps no other", async () => {
   await fire(16);
   if (process.env.SCREENSHOT)

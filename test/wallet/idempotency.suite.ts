@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { expect, it, jest } from '@jest/globals';
 import { PaymentProvider } from '../../sample-app/payments/payment.provider.js';
-import { IdempotencyService } from '../../sample-app/wallet/idempotency.service.js';
+import { AccountsRepository } from '../../sample-app/wallet/accounts.repository.js';
 import { app, locks, refusal, stallNext, stallNextBooking, userWith, wallet } from './stage.js';
 
 export function idempotencySuite() {
@@ -19,40 +19,53 @@ export function idempotencySuite() {
     expect(approve).toHaveBeenCalledTimes(1);
   });
 
-  it('repeat a refusal, even when the money has come since', async () => {
+  it('let a refused request be tried again, and book it once', async () => {
     const [user, key] = [await userWith(10), randomUUID()];
-    const first = await wallet.withdraw(user, 50, key);
-    expect(first).toMatchObject(refusal(422, 'INSUFFICIENT_FUNDS'));
+    expect(await wallet.withdraw(user, 50, key)).toMatchObject(refusal(422, 'INSUFFICIENT_FUNDS'));
     await wallet.deposit(user, 100);
-    expect(await wallet.withdraw(user, 50, key)).toEqual(first);
-    expect(await wallet.balance(user)).toBe(110);
+    expect((await wallet.withdraw(user, 50, key)).body.balance).toBe(60);
+    expect((await wallet.withdraw(user, 50, key)).body.balance).toBe(60);
   });
 
-  it('refuse the same key with another amount, user or route, also at the same time', async () => {
-    const [a, b, key] = [await userWith(100), await userWith(100), randomUUID()];
-    const replies = await Promise.all([
-      wallet.deposit(a, 5, key),
-      wallet.deposit(a, 6, key),
-      wallet.deposit(b, 5, key),
-      wallet.withdraw(a, 5, key),
-    ]);
-    const outcomes = replies.map(({ status, body }) => `${status} ${body.code ?? 'booked'}`);
-    expect(outcomes.sort()).toEqual(['201 booked', ...Array(3).fill('422 KEY_REUSED')]);
+  it('refuse the same key with another amount or payee', async () => {
+    const [a, b, c, key] = [
+      await userWith(100),
+      await userWith(0),
+      await userWith(0),
+      randomUUID(),
+    ];
+    await wallet.transfer(a, b, 5, key);
+    expect(await wallet.transfer(a, b, 6, key)).toMatchObject(refusal(409, 'LOCK_REPEATED'));
+    expect(await wallet.transfer(a, c, 5, key)).toMatchObject(refusal(409, 'LOCK_REPEATED'));
+    expect(await wallet.balance(a)).toBe(95);
   });
 
-  it('keep no booking whose reply was not saved, and let a repeat try again', async () => {
+  it('belong to one payer and one route', async () => {
+    const [a, b, key] = [await userWith(100), await userWith(200), randomUUID()];
+    expect((await wallet.deposit(a, 5, key)).body).toEqual({ userId: a, balance: 105 });
+    expect((await wallet.deposit(b, 5, key)).body).toEqual({ userId: b, balance: 205 });
+    expect((await wallet.withdraw(a, 5, key)).body).toEqual({ userId: a, balance: 100 });
+    expect((await wallet.transfer(a, b, 5, key)).body.from.balance).toBe(95);
+    expect((await wallet.transfer(b, a, 5, key)).body.to.balance).toBe(100);
+  });
+
+  it('let a repeat try again after a booking was rolled back', async () => {
     const [user, key] = [await userWith(100), randomUUID()];
-    jest.spyOn(app.get(IdempotencyService), 'save').mockRejectedValueOnce(new Error('Disk full'));
+    const accounts = app.get(AccountsRepository);
+    jest.spyOn(accounts, 'book').mockImplementationOnce(async (...args) => {
+      await accounts.book(...args);
+      throw new Error('Disk full');
+    });
     expect((await wallet.deposit(user, 5, key)).status).toBe(500);
     expect((await wallet.deposit(user, 5, key)).body.balance).toBe(105);
   });
 
-  it('book once even if the first request goes on after a repeat took its locks', async () => {
+  it('book once even if the first request goes on after a repeat took its lock', async () => {
     const [user, key] = [await userWith(100), randomUUID()];
     const firstWrite = stallNextBooking();
     const first = wallet.deposit(user, 5, key);
     await firstWrite.reached;
-    await Promise.all([locks.forceUnlock(`request:${key}`), locks.forceUnlock(`asset:${user}`)]);
+    await locks.forceUnlock(`asset:${user}`);
     const approval = stallNext(PaymentProvider, 'approve');
     const repeat = wallet.deposit(user, 5, key);
     await approval.reached;
@@ -70,7 +83,7 @@ export function idempotencySuite() {
     const firstWrite = stallNextBooking();
     const first = wallet.deposit(user, 5, key);
     await firstWrite.reached;
-    await Promise.all([locks.forceUnlock(`request:${key}`), locks.forceUnlock(`asset:${user}`)]);
+    await locks.forceUnlock(`asset:${user}`);
     expect((await wallet.deposit(user, 5, key)).status).toBe(201);
     firstWrite.resume();
     expect(await first).toMatchObject(refusal(409, 'LOCK_STALE'));

@@ -4,8 +4,7 @@ import { WalletService } from '../../sample-app/wallet/wallet.service.js';
 import { gate } from '../support/wait.mjs';
 import { app, locks, refusal, stallNextBooking, userWith, waiters, wallet } from './stage.js';
 
-const deposit = (userId, amount) =>
-  app.get(WalletService).deposit(userId, amount, async (_tx, reply) => reply);
+const deposit = (userId, amount) => app.get(WalletService).deposit(userId, amount);
 
 export function safeguardsSuite() {
   it('refuse a holder that lost its lock unawares, once the next one has booked', async () => {

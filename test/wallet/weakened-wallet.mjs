@@ -1,4 +1,6 @@
-// Runs the built wallet with the faults that the arguments name: `pauses` and `no-fence`.
+// Runs the built wallet with the faults that the arguments name: `pauses`, `no-fence`, and the
+// step at which every payment gets stuck.
+import { ServerResponse } from 'node:http';
 import { DistributedLockModule } from 'nestjs-distributed-lock';
 import { Database } from '../../build/sample-app/database/database.js';
 import { AccountsRepository } from '../../build/sample-app/wallet/accounts.repository.js';
@@ -43,3 +45,21 @@ if (process.argv.includes('no-fence')) {
 }
 
 await import('../../build/sample-app/main.js');
+
+/** Reports that a payment has come to `step`, and never goes on, if the arguments name it. */
+async function reach(step) {
+  if (!process.argv.includes(step)) return;
+  console.log(`Stuck ${step}`);
+  await new Promise(() => {});
+}
+
+// After the boot, whose migrations are transactions too.
+wrap(Database.prototype, 'transaction', async (transaction, work) => {
+  await reach('before-transaction');
+  const result = await transaction((tx) => work(tx).finally(() => reach('before-commit')));
+  await reach('after-commit');
+  return result;
+});
+if (process.argv.includes('before-reply')) {
+  ServerResponse.prototype.end = () => reach('before-reply');
+}

@@ -16,11 +16,13 @@ async function compare() {
   try {
     const unlocked = await fire({ deposits, locked: false });
     const locked = await fire({ deposits, locked: true });
+    const repeated = await fire({ deposits: 3, locked: true, repeated: true });
     // One scale for both, so that they can be compared by eye.
-    const ends = [...unlocked.requests, ...locked.requests].map(({ times }) => times.end);
-    const spanMs = Math.ceil(Math.max(...ends) / TICKS / 50) * TICKS * 50;
+    const spanMs = spanOf([...unlocked.requests, ...locked.requests]);
     show('#unlocked', unlocked, spanMs);
     show('#locked', locked, spanMs);
+    show('#repeated', repeated, spanOf(repeated.requests));
+    markRepeatedAnswers();
   } catch (error) {
     for (const result of document.querySelectorAll('.result')) result.replaceChildren();
     problem.textContent = `The burst failed: ${error.message}`;
@@ -41,17 +43,30 @@ async function fire(burst) {
   return body;
 }
 
+function spanOf(requests) {
+  const endMs = Math.max(...requests.map(({ times }) => times.end));
+  return Math.ceil(endMs / TICKS / 25) * TICKS * 25;
+}
+
 function show(section, { expected, actual, requests }, spanMs) {
   const view = document.querySelector('#result').content.cloneNode(true);
   view.querySelector('dl').className = actual === expected ? 'right' : 'wrong';
   view.querySelector('.expected').textContent = dollars(expected);
   view.querySelector('.actual').textContent = dollars(actual);
-  view.querySelector('.lost').textContent = dollars(expected - actual);
+  view.querySelector('.lost').textContent = dollars(Math.abs(expected - actual));
   for (let tick = 0; tick < TICKS; tick++) {
     view.querySelector('.axis').append(element('span', '', `${(spanMs / TICKS) * tick} ms`));
   }
   view.querySelector('ol').append(...requests.map((request, i) => row(request, i + 1, spanMs)));
   document.querySelector(`${section} .result`).replaceChildren(view);
+}
+
+/** A repeat read and wrote nothing. One that had run would have found another balance. */
+function markRepeatedAnswers() {
+  const [first, ...repeats] = document.querySelectorAll('#repeated li .note');
+  for (const note of repeats) {
+    if (note.textContent === first.textContent) note.textContent = 'same answer';
+  }
 }
 
 function row(request, number, spanMs) {
