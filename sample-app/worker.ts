@@ -1,6 +1,6 @@
 // The payout worker as a process of its own. It boots no Nest app: `createLocks` gives it locks.
-import { existsSync } from 'node:fs';
 import { Logger } from '@nestjs/common';
+import { ConfigModule } from '@nestjs/config';
 import { createLocks } from 'nestjs-distributed-lock/core';
 import { lockOptionsFromConfig } from 'nestjs-distributed-lock/postgres';
 import { readSettings } from './config/settings.js';
@@ -12,7 +12,9 @@ import { PayoutWorker } from './payouts/payout.worker.js';
 import { PayoutsRepository } from './payouts/payouts.repository.js';
 import { AccountsRepository } from './wallet/accounts.repository.js';
 
-if (existsSync('.env')) process.loadEnvFile();
+// Loads .env as the app does. Node's own parser reads some files differently, and a worker that
+// missed LOCK_KEY_PREFIX would not share the app's locks.
+await ConfigModule.forRoot();
 const config = { get: (name: string) => process.env[name] };
 const settings = readSettings(config);
 if (!settings.DATABASE_URL) throw new Error('The worker needs the DATABASE_URL of the wallet.');

@@ -36,7 +36,8 @@ it('finishes a payout in a worker, after the wallet and another worker were kill
   await killWallets();
   expect(await doomed.exited).toEqual([null, 'SIGKILL']);
 
-  const envFile = `REDIS_URL=${redis.url}\nDATABASE_URL=${database.url}`;
+  // As an editor may save it: with a byte-order mark, and a line of spaces.
+  const envFile = `\uFEFFREDIS_URL=${redis.url}\r\n  \r\nDATABASE_URL=${database.url}`;
   const [restarted, worker] = await Promise.all([startWallet(env), startWorker({}, { envFile })]);
   expect(await restarted.payOut(1, 60, 'rent')).toEqual(first);
   await until(async () => (await restarted.payoutStatus(first.body.id)) === 'paid');
