@@ -26,6 +26,7 @@ export class RunWindows {
   private readonly windows = new Map<string, RunWindow>();
   private sweepAtSize = 64;
   private isChecking = false;
+  private timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly store: StoreConnection,
@@ -41,6 +42,11 @@ export class RunWindows {
 
   forget(key: string): void {
     this.windows.delete(key);
+  }
+
+  close(): void {
+    clearTimeout(this.timer);
+    this.windows.clear();
   }
 
   reinstateAll(): void {
@@ -64,7 +70,7 @@ export class RunWindows {
   private checkLater(): void {
     if (this.isChecking || this.windows.size === 0) return;
     this.isChecking = true;
-    outsideCallers(() => setTimeout(() => void this.checkSome(), CHECK_MS).unref());
+    this.timer = outsideCallers(() => setTimeout(() => void this.checkSome(), CHECK_MS).unref());
   }
 
   private async checkSome(): Promise<void> {
