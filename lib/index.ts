@@ -1,19 +1,16 @@
 export { DistributedLockModule } from './nest/distributed-lock.module.js';
-export { InjectLocks } from './nest/connections/inject-locks.decorator.js';
-export { getLockServiceToken } from './nest/connections/tokens.js';
+export { InjectLocks } from './nest/lock-connections.js';
+export { getLockServiceToken } from './nest/lock-connections.js';
 export { attachLocks } from './nest/decorators/attach-locks.js';
-export { fromRequest } from './nest/keys/from-request.js';
-export { LockParam } from './nest/keys/lock-param.decorator.js';
+export { fromRequest } from './nest/keys/key-sources.js';
+export { LockParam } from './nest/keys/signature.js';
 export { LockInterceptor } from './nest/transport/lock.interceptor.js';
 export { LockService } from './nest/lock.service.js';
 export type { LockDecorator, LockDecoratorOptions } from './nest/decorators/locked-method.js';
-export { RunOnce } from './nest/decorators/run-once.decorator.js';
-export { type LockKeySource, WithLock } from './nest/decorators/with-lock.decorator.js';
-export { UserAssetLock } from './nest/user-asset/user-asset-lock.service.js';
-export {
-  type UserIdSource,
-  WithUserAssetLock,
-} from './nest/user-asset/with-user-asset-lock.decorator.js';
+export { RunOnce } from './nest/decorators/lock.decorators.js';
+export { type LockKeySource, WithLock } from './nest/decorators/lock.decorators.js';
+export { UserAssetLock } from './nest/user-asset-lock.service.js';
+export { type UserIdSource, WithUserAssetLock } from './nest/decorators/lock.decorators.js';
 
 export type {
   DistributedLockOptions,
@@ -39,7 +36,7 @@ export {
 export { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from './core/events.js';
 export { fenceSchema } from './fencing/table.js';
 export type { WithLockOptions } from './fencing/idempotency.js';
-export type { IdempotencyKeySource } from './nest/decorators/idempotency-key.js';
+export type { IdempotencyKeySource } from './nest/decorators/locked-method.js';
 export type { LockMethods } from './setup/lock-methods.js';
 export type {
   FenceTransaction,

@@ -4,8 +4,7 @@ import { type HealthIndicatorResult, HealthIndicatorService } from '@nestjs/term
 import { LockError, type LockErrorCode } from '../core/errors.js';
 import type { LockOptions } from '../core/options/call-options.js';
 import { refuseUnknown } from '../core/options/values.js';
-import { LockConnections } from '../nest/connections/lock-connections.js';
-import type { ConnectionName } from '../nest/connections/tokens.js';
+import { type ConnectionName, LockConnections } from '../nest/lock-connections.js';
 import { LockService } from '../nest/lock.service.js';
 import { readConnectionName } from '../setup/settings.js';
 

@@ -1,16 +1,49 @@
 import { randomUUID } from 'node:crypto';
-import { ConfigurableModuleBuilder, Global, Module } from '@nestjs/common';
-import type { ConfigurableModuleAsyncOptions, DynamicModule, Provider } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { ConfigurableModuleBuilder, Global, Inject, Module } from '@nestjs/common';
+import type {
+  ConfigurableModuleAsyncOptions,
+  DynamicModule,
+  NestModule,
+  Provider,
+} from '@nestjs/common';
+import { APP_FILTER, APP_INTERCEPTOR, ModulesContainer } from '@nestjs/core';
 import type { LockEngine } from '../setup/lock-engine.js';
 import type { DistributedLockOptions } from '../setup/module-options.js';
 import { readConnectionName } from '../setup/settings.js';
-import { LockConnections } from './connections/lock-connections.js';
-import { getLockServiceToken, LOCK_ENGINE } from './connections/tokens.js';
-import { LockCoreModule } from './lock-core.module.js';
+import { getLockServiceToken, LOCK_ENGINE, LockConnections } from './lock-connections.js';
+import { LockLifecycle, LockStartsFirstModule, LockStartsLastModule } from './lock-lifecycle.js';
 import { LockService } from './lock.service.js';
-import { LockErrorFilter } from './transport/lock-error.filter.js';
-import { UserAssetLock } from './user-asset/user-asset-lock.service.js';
+import { singletonsIn } from './nest-internals.js';
+import {
+  LockErrorFilter,
+  LockErrorMapper,
+  LockExceptionFilter,
+} from './transport/error-mapping.js';
+import { LockInterceptor } from './transport/lock.interceptor.js';
+import { UserAssetLock } from './user-asset-lock.service.js';
+
+/** What an app has once, however many connections it has. */
+@Global()
+@Module({
+  imports: [LockStartsFirstModule, LockStartsLastModule],
+  providers: [
+    LockConnections,
+    LockLifecycle,
+    LockErrorMapper,
+    LockErrorFilter,
+    { provide: APP_INTERCEPTOR, useClass: LockInterceptor },
+    { provide: APP_FILTER, useClass: LockExceptionFilter },
+  ],
+  exports: [LockConnections, LockLifecycle, LockErrorMapper, LockErrorFilter],
+})
+class LockCoreModule implements NestModule {
+  constructor(@Inject(LockErrorFilter) private readonly filter: LockErrorFilter) {}
+
+  /** An HTTP app calls this after `useGlobalFilters`, and before it gives its routes their filters. */
+  configure(): void {
+    this.filter.register();
+  }
+}
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   new ConfigurableModuleBuilder<DistributedLockOptions>().setClassMethodName('forRoot').build();
@@ -44,12 +77,7 @@ function withConnection(module: DynamicModule, givenName: unknown): DynamicModul
         options: DistributedLockOptions,
       ): LockEngine {
         const engine = connections.add(name, options);
-        engine.fencing.candidates = () =>
-          [...modules.values()].flatMap(({ providers, controllers }) =>
-            [...providers.values(), ...controllers.values()]
-              .filter((provider) => provider.isDependencyTreeStatic())
-              .map(({ instance }) => instance),
-          );
+        engine.fencing.candidates = () => singletonsIn(modules);
         filter.register();
         return engine;
       },

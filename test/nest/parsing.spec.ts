@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import 'reflect-metadata';
 import { LockConfigError } from '../../lib/core/errors.js';
 import { lockKey } from '../../lib/core/options/keys.js';
-import { compileTemplate } from '../../lib/nest/keys/key-template.js';
+import { compileTemplate } from '../../lib/nest/keys/key-sources.js';
 import { parseParameters, readPath } from '../../lib/nest/keys/parameter-names.js';
 import { Signature } from '../../lib/nest/keys/signature.js';
 

@@ -1,9 +1,9 @@
 import { LockConfigError } from '../../core/errors.js';
 import { refuseUnknown } from '../../core/options/values.js';
 import { readConnectionName } from '../../setup/settings.js';
-import { InjectLocks } from '../connections/inject-locks.decorator.js';
-import type { ConnectionName } from '../connections/tokens.js';
+import { type ConnectionName, InjectLocks, type LockConnections } from '../lock-connections.js';
 import type { LockService } from '../lock.service.js';
+import { type ModuleRecord, watchCustomProviders } from '../nest-internals.js';
 
 /** Metadata on a prototype: the connections that its lock decorators, and its ancestors', use. */
 const CONNECTIONS = Symbol('LOCK_CONNECTIONS');
@@ -55,7 +55,16 @@ export function injectLocks(
   };
 }
 
-export function connectionsUsedBy(value: unknown): readonly ConnectionName[] {
+function connectionsUsedBy(value: unknown): readonly ConnectionName[] {
   if (typeof value !== 'object' || value === null) return [];
   return Reflect.getMetadata(CONNECTIONS, value) ?? [];
+}
+
+/** Nest injects no properties into what `useValue` and `useFactory` provide, so this does. */
+export function attachToCustomProviders(module: ModuleRecord, connections: LockConnections): void {
+  watchCustomProviders(module, (value: any) => {
+    for (const connection of connectionsUsedBy(value)) {
+      attachLocks(value, connections.service(connection, value.constructor.name), { connection });
+    }
+  });
 }

@@ -2,18 +2,26 @@ import { isObservable, type Observable } from 'rxjs';
 import { LockConfigError } from '../../core/errors.js';
 import type { LockOptions } from '../../core/options/call-options.js';
 import { resolveCallSettings } from '../../core/options/call-settings.js';
+import { badSetting } from '../../core/options/values.js';
 import { ARGUMENTS, withoutIdempotencyKey } from '../../fencing/idempotency.js';
-import { compileSources, type KeyFormat, type Keys } from '../keys/key-sources.js';
+import { compileSources, type KeyFormat, type Keys, RequestSource } from '../keys/key-sources.js';
+import { readPath } from '../keys/parameter-names.js';
+import type { ConnectionName } from '../lock-connections.js';
 import type { LockService } from '../lock.service.js';
-import { handlerCalls } from '../transport/handler-call.js';
+import { requestOf } from '../transport/http-context.js';
 import { injectLocks } from './attach-locks.js';
-import { compileIdempotencyKey, type IdempotencyKeySource } from './idempotency-key.js';
-import { bodyRunner, type RunBody } from './method-body.js';
-import { locksBelow, type MethodLock, recordLock } from './method-lock.js';
-import { lockedObservable } from './nested-observables.js';
-import { takeInStack } from './stacked-locks.js';
-import { cancelledBy, withKeys, type Work } from './with-keys.js';
-import { type DecoratorOf, type Method, readOptions, wrapMethod } from './wrap-method.js';
+import { lockedObservable } from './locked-observable.js';
+import {
+  cancelledBy,
+  handlerCalls,
+  locksBelow,
+  recordLock,
+  takeInStack,
+  withKeys,
+} from './stacked-locks.js';
+import type { MethodLock, Work } from './stacked-locks.js';
+import { bodyRunner, readOptions, wrapMethod } from './wrap-method.js';
+import type { DecoratedMethod, DecoratorOf, Method, RunBody } from './wrap-method.js';
 
 /** Taking a lock takes time, so a synchronous method cannot be locked and fails to compile. */
 export type LockDecorator = DecoratorOf<PromiseLike<unknown> | Observable<unknown>>;
@@ -127,6 +135,55 @@ function observableMethod(runBody: RunBody, runLocked: RunLocked): Method {
     return lockedObservable(
       (work, cancelled) => runLocked(this, args, work, cancelled),
       (lock) => runBody(this, args, lock),
+    );
+  };
+}
+
+/** A parameter's name or a path from one, a function of the arguments, or `fromRequest`. */
+export type IdempotencyKeySource = string | ((...args: any[]) => unknown) | RequestSource<unknown>;
+
+interface IdempotentMethod {
+  readonly label: string;
+  readonly connection: ConnectionName;
+}
+
+/** Metadata on a prototype, for the check at boot. */
+const IDEMPOTENT_METHODS = Symbol('IDEMPOTENT_METHODS');
+
+export function idempotentMethodsOf(instance: unknown): readonly IdempotentMethod[] {
+  return (
+    (Object(instance) === instance && Reflect.getMetadata(IDEMPOTENT_METHODS, instance!)) || []
+  );
+}
+
+/** Gives the function that reads one call's idempotency key. */
+function compileIdempotencyKey(
+  source: IdempotencyKeySource,
+  { prototype, signature }: DecoratedMethod,
+  connection: ConnectionName,
+): (instance: unknown, args: unknown[]) => unknown {
+  const { label } = signature;
+  const methods = [...idempotentMethodsOf(prototype), { label, connection }];
+  Reflect.defineMetadata(IDEMPOTENT_METHODS, methods, prototype);
+  if (typeof source === 'function') return (instance, args) => source.apply(instance, args);
+  if (typeof source === 'string') {
+    const path = signature.resolve(source);
+    return (_, args) => readPath(args, path);
+  }
+  if (!(source instanceof RequestSource)) {
+    throw badSetting(
+      `${label}: idempotencyKey`,
+      'a string, a function or fromRequest(...)',
+      source,
+    );
+  }
+  return () => {
+    const context = handlerCalls.getStore()?.context;
+    const request = context && requestOf(context);
+    if (request !== undefined) return source.pick(request);
+    throw new LockConfigError(
+      `${label} takes its idempotencyKey fromRequest(...), so it runs only as a route handler. To ` +
+        'call it from elsewhere, name a parameter instead.',
     );
   };
 }

@@ -1,10 +1,28 @@
 import { inspect } from 'node:util';
 import { Logger } from '@nestjs/common';
 import { LockConfigError, LockKeyError } from '../../core/errors.js';
-import { quote } from '../../core/options/keys.js';
+import { checkKey, quote } from '../../core/options/keys.js';
+import { idPart, type IdType, type UserId } from '../../core/options/user-asset-key.js';
+import { badSetting } from '../../core/options/values.js';
 import type { LockService } from '../lock.service.js';
-import { RequestSource } from './from-request.js';
+import { readPath } from './parameter-names.js';
 import type { Signature } from './signature.js';
+
+/** A key source that `LockInterceptor` reads from the request. `fromRequest` makes one. */
+export class RequestSource<Value> {
+  constructor(readonly pick: (request: any) => Value) {}
+}
+
+/**
+ * Takes the id or key from the request, on a route handler. It runs after guards and before pipes,
+ * so it is for authenticated identity; name a parameter for client input.
+ */
+export function fromRequest<Request = any, Value = any>(
+  pick: (request: Request) => Value,
+): RequestSource<Value> {
+  if (typeof pick !== 'function') throw badSetting(`fromRequest's argument`, 'a function', pick);
+  return new RequestSource(pick);
+}
 
 const LOG_EVERY_MS = 60_000;
 const logger = new Logger('DistributedLock');
@@ -111,4 +129,38 @@ function explained<Input>(label: string, source: string, read: Reader<Input>): R
 function combined<Input>(readers: Reader<Input>[]): Reader<Input> | undefined {
   if (readers.length <= 1) return readers[0];
   return (input, locks, instance) => readers.flatMap((read) => read(input, locks, instance));
+}
+
+/** Turns `'order:#{dto.orderId}'` into a function of a call's arguments. */
+export function compileTemplate(
+  template: string,
+  signature: Signature,
+): (args: readonly unknown[]) => string {
+  // Text and references alternate, starting and ending with text.
+  const pieces = template.split(/#\{([^{}]*)\}/);
+  const texts = pieces.filter((_, index) => index % 2 === 0);
+  const refuse = (reason: string, cause?: unknown): LockConfigError =>
+    new LockConfigError(`${signature.label} cannot lock '${template}': ${reason}`, { cause });
+
+  // Left alone, a mistyped placeholder would be one constant key for every caller.
+  if (texts.some((text) => /[#$]\{/.test(text))) throw refuse('write each value as #{name}.');
+  try {
+    checkKey(texts.join('0'));
+  } catch (error) {
+    throw refuse((error as Error).message, error);
+  }
+
+  const [head = '', ...tails] = texts;
+  const slots = tails.map((tail, index) => {
+    const path = signature.resolve(pieces[2 * index + 1]!);
+    const idType: IdType | undefined = signature.isNumeric(path) ? 'integer' : undefined;
+    return { path, idType, tail };
+  });
+  return (args) => {
+    let key = head;
+    for (const { path, idType, tail } of slots) {
+      key += idPart(readPath(args, path) as UserId, idType) + tail;
+    }
+    return key;
+  };
 }

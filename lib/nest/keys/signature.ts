@@ -1,15 +1,26 @@
 import { LockConfigError } from '../../core/errors.js';
-import { lockParams } from './lock-param.decorator.js';
+import { badSetting } from '../../core/options/values.js';
+import { namedRouteArguments } from '../nest-internals.js';
 import { type Parameter, parseMethods, parseParameters, type Step } from './parameter-names.js';
 
-/** Where Nest keeps what `@Param()`, `@Query()`, `@Body()`, `@Args()` and their like were given. */
-const ROUTE_ARGUMENTS = '__routeArguments__';
+const LOCK_PARAMS = Symbol('LOCK_PARAMS');
 
-interface RouteArgument {
-  index: number;
-  data?: unknown;
-  /** Set by custom decorators, whose `data` need not be a name. */
-  factory?: unknown;
+/** Names a parameter for the lock decorators, in a way that survives minifiers and wrappers. */
+export function LockParam(name: string): ParameterDecorator {
+  if (typeof name !== 'string' || !/^[^\s.{}]+$/.test(name)) {
+    throw badSetting(`@LockParam's name`, 'one word', name);
+  }
+  return (prototype, method, index) => {
+    if (method === undefined) {
+      throw new LockConfigError(`@LockParam('${name}') belongs on a method, not a constructor.`);
+    }
+    const named = [{ name, path: [{ key: index }] }, ...lockParams(prototype, method)];
+    Reflect.defineMetadata(LOCK_PARAMS, named, prototype, method);
+  };
+}
+
+function lockParams(prototype: object, method: string | symbol): Parameter[] {
+  return Reflect.getOwnMetadata(LOCK_PARAMS, prototype, method) ?? [];
 }
 
 const parsedClasses = new WeakMap<object, Map<string, Parameter[]>>();
@@ -96,11 +107,10 @@ function declaredInClass(Class: object, method: string | symbol): Parameter[] {
 }
 
 function routeParams(prototype: object, method: string | symbol): Parameter[] {
-  const all: Record<string, RouteArgument> =
-    Reflect.getMetadata(ROUTE_ARGUMENTS, prototype.constructor, method) ?? {};
-  return Object.values(all).flatMap(({ index, data, factory }) =>
-    typeof data === 'string' && !factory ? [{ name: data, path: [{ key: index }] }] : [],
-  );
+  return namedRouteArguments(prototype.constructor, method).map(({ name, index }) => ({
+    name,
+    path: [{ key: index }],
+  }));
 }
 
 /** `{ userId: id }` also answers to `userId`, which is all that a minifier leaves of `{ userId }`. */

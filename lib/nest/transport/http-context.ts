@@ -1,9 +1,8 @@
 import type { ServerResponse } from 'node:http';
 import { type ArgumentsHost, type ExecutionContext, HttpException } from '@nestjs/common';
+import { isEventStream } from '../nest-internals.js';
 
 const GRAPHQL_CONTEXT = 2;
-/** Nest's mark on an `@Sse()` handler. */
-const EVENT_STREAM = '__sse__';
 
 /** The request as guards see it, if the handler serves HTTP or GraphQL. */
 export function requestOf(context: ArgumentsHost): any {
@@ -24,7 +23,7 @@ export function responseOf(context: ArgumentsHost): ServerResponse | undefined {
 export function hasClientLeft(context: ExecutionContext): boolean {
   const response = responseOf(context);
   if (response === undefined || !isDisconnected(response)) return false;
-  return !Reflect.hasMetadata(EVENT_STREAM, context.getHandler());
+  return !isEventStream(context);
 }
 
 /** One per response, however many resolvers of a GraphQL request wait on it. */

@@ -3,18 +3,19 @@ import type { CallHandler, ExecutionContext, NestInterceptor } from '@nestjs/com
 import { ApplicationConfig } from '@nestjs/core';
 import { catchError, defer, type Observable } from 'rxjs';
 import { LockError } from '../../core/errors.js';
-import { LockConnections } from '../connections/lock-connections.js';
-import { finishLockedWorkIf } from '../decorators/locked-observable.js';
-import { type MethodLock, methodLocks } from '../decorators/method-lock.js';
-import { lockedObservable } from '../decorators/nested-observables.js';
-import { takeInStack } from '../decorators/stacked-locks.js';
-import { cancelledBy } from '../decorators/with-keys.js';
-import { filtersOf } from './app-filters.js';
-import { HandlerCall, handlerCalls } from './handler-call.js';
+import { finishLockedWorkIf, lockedObservable } from '../decorators/locked-observable.js';
+import {
+  cancelledBy,
+  HandlerCall,
+  handlerCalls,
+  methodLocks,
+  takeInStack,
+} from '../decorators/stacked-locks.js';
+import type { MethodLock } from '../decorators/stacked-locks.js';
+import { LockConnections } from '../lock-connections.js';
+import { filtersOf } from '../nest-internals.js';
+import { LockErrorFilter, LockErrorMapper, responseTo } from './error-mapping.js';
 import { disconnectSignal, hasClientLeft, requestOf, responseOf } from './http-context.js';
-import { LockErrorFilter } from './lock-error.filter.js';
-import { LockErrorMapper } from './lock-error.mapper.js';
-import { responseTo } from './lock-exceptions.js';
 
 const RETRY_AFTER_SECONDS = '1';
 

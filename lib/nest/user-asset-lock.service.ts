@@ -1,16 +1,11 @@
 import { Inject, Injectable } from '@nestjs/common';
-import type { Lock } from '../../core/lock.js';
-import { badSetting } from '../../core/options/values.js';
-import type { LockOptions } from '../../core/options/call-options.js';
-import type { WithLockOptions } from '../../fencing/idempotency.js';
-import { LockService } from '../lock.service.js';
-import {
-  type IdType,
-  readIdType,
-  USER_ASSET_TEMPLATE,
-  type UserId,
-} from '../../core/options/user-asset-key.js';
-import { userKey } from './user-key.js';
+import type { Lock } from '../core/lock.js';
+import type { LockOptions } from '../core/options/call-options.js';
+import { readIdType, USER_ASSET_TEMPLATE, userAssetKey } from '../core/options/user-asset-key.js';
+import type { IdType, UserId } from '../core/options/user-asset-key.js';
+import { badSetting } from '../core/options/values.js';
+import type { WithLockOptions } from '../fencing/idempotency.js';
+import { LockService } from './lock.service.js';
 
 /** The lock on one user's assets, for code that locks and unlocks by hand. */
 @Injectable()
@@ -73,4 +68,10 @@ function withTemplate(options: LockOptions = {}): LockOptions {
   // Spreading would turn `lock(userId, 5000)` into a call without options.
   if (typeof options !== 'object') throw badSetting('options', 'an object', options);
   return { template: USER_ASSET_TEMPLATE, ...options };
+}
+
+/** The user's key, by `idType` or else by the service's `defaults`. */
+export function userKey(locks: LockService, userId: UserId, idType: IdType | undefined): string {
+  // A test's stub of the service may have only the methods that take locks.
+  return locks.userAssetKey?.(userId, { idType }) ?? userAssetKey(userId, { idType });
 }

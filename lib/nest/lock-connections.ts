@@ -1,14 +1,53 @@
-import { Inject, Injectable, Logger } from '@nestjs/common';
+import { Inject, Injectable, Logger, Optional } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { LockConfigError } from '../../core/errors.js';
-import { createLockEngine, type LockEngine } from '../../setup/lock-engine.js';
-import type { DistributedLockOptions } from '../../setup/module-options.js';
-import type { LockService } from '../lock.service.js';
-import { connectionsInjectedInto } from './inject-locks.decorator.js';
-import { type ConnectionName, connectionsIn, getLockServiceToken, LOCK_ENGINE } from './tokens.js';
+import { LockConfigError } from '../core/errors.js';
+import { createLockEngine, type LockEngine } from '../setup/lock-engine.js';
+import type { DistributedLockOptions } from '../setup/module-options.js';
+import { readConnectionName } from '../setup/settings.js';
+import { LockService } from './lock.service.js';
+import { classesOf, modulesProviding, providedBy, tokensOf } from './nest-internals.js';
+import type { ModuleRecord } from './nest-internals.js';
 
-/** One of the app's modules, as Nest keeps it. */
-export type ModuleRecord = NonNullable<ReturnType<ModulesContainer['get']>>;
+/** The default connection has no name. */
+export type ConnectionName = string | undefined;
+
+/** Each import of the module provides its engine by this token, to itself alone. */
+export const LOCK_ENGINE = Symbol('LOCK_ENGINE');
+
+const PREFIX = 'LockService:';
+
+/** The injection token of a connection's `LockService`. */
+export function getLockServiceToken(name?: string): string | typeof LockService {
+  const connection = readConnectionName(`A connection's name`, name);
+  return connection === undefined ? LockService : PREFIX + connection;
+}
+
+/** The connections whose services are among these tokens. */
+function connectionsIn(tokens: readonly unknown[]): ConnectionName[] {
+  return tokens.flatMap((token) => {
+    if (token === LockService) return [undefined];
+    return typeof token === 'string' && token.startsWith(PREFIX) ? token.slice(PREFIX.length) : [];
+  });
+}
+
+/** Metadata on a class: the connections that it, or an ancestor, has injected. */
+const INJECTED = Symbol('INJECTED_LOCK_CONNECTIONS');
+
+/** Injects the `LockService` of the connection with this name. */
+export function InjectLocks(name?: string): PropertyDecorator & ParameterDecorator {
+  const connection = readConnectionName(`@InjectLocks's name`, name);
+  return (target: object, property: string | symbol | undefined, index?: number) => {
+    const Class = typeof target === 'function' ? target : target.constructor;
+    Reflect.defineMetadata(INJECTED, [...connectionsInjectedInto(Class), connection], Class);
+    Inject(getLockServiceToken(connection))(target, property, index!);
+    // `LockConnections` refuses an unknown name, and lists the known ones. Nest would fail first.
+    if (connection !== undefined) Optional()(target, property, index!);
+  };
+}
+
+function connectionsInjectedInto(Class: unknown): readonly ConnectionName[] {
+  return (typeof Class === 'function' && Reflect.getMetadata(INJECTED, Class)) || [];
+}
 
 /** All of one app's connections. Each import of `DistributedLockModule` adds one. */
 @Injectable()
@@ -22,8 +61,7 @@ export class LockConnections {
   }
 
   get names(): ConnectionName[] {
-    const tokens = this.imports().flatMap(({ providers }) => [...providers.keys()]);
-    return [...new Set(connectionsIn(tokens))];
+    return [...new Set(connectionsIn(this.imports().flatMap(tokensOf)))];
   }
 
   /** An error does not say which connection threw it, so this setting is the whole app's. */
@@ -32,13 +70,9 @@ export class LockConnections {
   }
 
   /** Throws if a class in the module uses a connection that the app lacks. */
-  checkNames({ providers, controllers, injectables }: ModuleRecord): void {
-    for (const { metatype } of [
-      ...providers.values(),
-      ...controllers.values(),
-      ...injectables.values(),
-    ]) {
-      for (const name of connectionsInjectedInto(metatype)) this.moduleOf(name, metatype!.name);
+  checkNames(module: ModuleRecord): void {
+    for (const Class of classesOf(module)) {
+      for (const name of connectionsInjectedInto(Class)) this.moduleOf(name, Class.name);
     }
   }
 
@@ -63,19 +97,19 @@ export class LockConnections {
     let service = this.services.get(name);
     if (service) return service;
     const module = this.moduleOf(name, consumer);
-    service = module.getProviderByKey<LockService>(getLockServiceToken(name)).instance;
+    service = providedBy<LockService>(module, getLockServiceToken(name));
     this.services.set(name, service);
     return service;
   }
 
   /** Only these count: another module may provide the same token as an alias of any connection. */
   private imports(): ModuleRecord[] {
-    return [...this.modules.values()].filter(({ providers }) => providers.has(LOCK_ENGINE));
+    return modulesProviding(this.modules, LOCK_ENGINE);
   }
 
   private moduleOf(name: ConnectionName, consumer: string): ModuleRecord {
     const token = getLockServiceToken(name);
-    for (const module of this.imports()) if (module.providers.has(token)) return module;
+    for (const module of this.imports()) if (tokensOf(module).includes(token)) return module;
     throw new LockConfigError(
       `${consumer} needs the lock connection '${name ?? 'default'}', but no import of ` +
         `DistributedLockModule makes it. ${this.listNames()}`,

@@ -1,10 +1,18 @@
-import { Inject, Injectable, Logger } from '@nestjs/common';
+import { Inject, Injectable, Logger, Module } from '@nestjs/common';
+import type {
+  OnApplicationBootstrap,
+  OnApplicationShutdown,
+  OnModuleDestroy,
+  OnModuleInit,
+} from '@nestjs/common';
 import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
-import type { Locker } from '../../core/locker.js';
-import { createLockEngine, type LockEngine } from '../../setup/lock-engine.js';
-import { LockConnections } from '../connections/lock-connections.js';
-import { idempotentMethodsOf } from '../decorators/idempotency-key.js';
-import { attachToCustomProviders } from './custom-providers.js';
+import type { Locker } from '../core/locker.js';
+import { createLockEngine, type LockEngine } from '../setup/lock-engine.js';
+import { attachToCustomProviders } from './decorators/attach-locks.js';
+import { idempotentMethodsOf } from './decorators/locked-method.js';
+import { LockConnections } from './lock-connections.js';
+import { hookTargetsIn, instancesIn, setDistance, watchLazyModules } from './nest-internals.js';
+import type { ModuleRecord } from './nest-internals.js';
 
 const SILENT = { warn(): void {}, error(): void {} };
 
@@ -29,8 +37,11 @@ export class LockLifecycle {
    * of them fails, so each check has a connection of its own, and closes it.
    */
   async beginStartUp(): Promise<void> {
-    attachToCustomProviders(this.modules, this.loader, this.connections);
-    for (const { fencing } of this.connections.engines) fencing.search();
+    this.adopt(this.modules.values());
+    watchLazyModules(this.modules, this.loader, (lazy) => {
+      for (const module of lazy) this.connections.checkNames(module);
+      this.adopt(lazy);
+    });
     await Promise.all(
       this.eagerEngines.map(async ({ settings }) => {
         const { locker } = createLockEngine(
@@ -75,14 +86,16 @@ export class LockLifecycle {
     if (!isFirst) await this.onAll((locker) => locker.close());
   }
 
+  /** Gives the modules' providers their locks, and fences their database clients. */
+  private adopt(modules: Iterable<ModuleRecord>): void {
+    for (const module of modules) attachToCustomProviders(module, this.connections);
+    for (const { fencing } of this.connections.engines) fencing.search();
+  }
+
   private async prepareIdempotency(): Promise<void> {
-    for (const { providers, controllers } of this.modules.values()) {
-      for (const { instance } of [...providers.values(), ...controllers.values()]) {
-        for (const { connection, label } of idempotentMethodsOf(instance)) {
-          // A test may have put a stub in the service's place.
-          await this.connections.service(connection, label).idempotency?.prepare(label);
-        }
-      }
+    for (const { connection, label } of instancesIn(this.modules).flatMap(idempotentMethodsOf)) {
+      // A test may have put a stub in the service's place.
+      await this.connections.service(connection, label).idempotency?.prepare(label);
     }
   }
 
@@ -96,12 +109,60 @@ export class LockLifecycle {
 
   /** Without any, new calls can be refused at once, which lets their clients try another instance. */
   private appHasShutdownHooks(): boolean {
-    return [...this.modules.values()]
-      .flatMap(({ providers, controllers, injectables, middlewares }) =>
-        [providers, controllers, injectables, middlewares].flatMap((map) => [...map.values()]),
-      )
-      .flatMap((wrapper) => [wrapper, ...wrapper.getStaticTransientInstances()])
-      .map((host): any => host?.instance)
-      .some((instance) => instance?.onApplicationShutdown && !this.stopping.includes(instance));
+    return hookTargetsIn(this.modules).some(
+      (instance) => instance?.onApplicationShutdown && !this.stopping.includes(instance),
+    );
+  }
+}
+
+/**
+ * Nest runs hooks module by module, sorted by each module's distance from the root. Start-up goes
+ * from the farthest to the nearest. Shutdown goes the same way on Nest 10 and the other way from 11
+ * on. With one module at the greatest distance and one at the least, one of ours is first and
+ * one is last in every phase.
+ */
+abstract class ShutdownHooks implements OnModuleDestroy, OnApplicationShutdown {
+  constructor(
+    protected readonly lifecycle: LockLifecycle,
+    modules: ModulesContainer,
+    distance: number,
+  ) {
+    setDistance(modules, new.target, distance);
+  }
+
+  onModuleDestroy(): void {
+    this.lifecycle.beginShutdown(this);
+  }
+
+  onApplicationShutdown(): Promise<void> {
+    return this.lifecycle.finishShutdown(this);
+  }
+}
+
+@Module({})
+export class LockStartsFirstModule extends ShutdownHooks implements OnModuleInit {
+  constructor(
+    @Inject(LockLifecycle) lifecycle: LockLifecycle,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+  ) {
+    super(lifecycle, modules, Infinity);
+  }
+
+  onModuleInit(): Promise<void> {
+    return this.lifecycle.beginStartUp();
+  }
+}
+
+@Module({})
+export class LockStartsLastModule extends ShutdownHooks implements OnApplicationBootstrap {
+  constructor(
+    @Inject(LockLifecycle) lifecycle: LockLifecycle,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+  ) {
+    super(lifecycle, modules, -Infinity);
+  }
+
+  onApplicationBootstrap(): Promise<void> {
+    return this.lifecycle.finishStartUp();
   }
 }
