@@ -98,7 +98,7 @@ describe.each([12, 11, 10])('a fresh Nest %i app', (version) => {
     const { packages, ...recipe } = RECIPES[version];
     const all = [...packages, packed.tarball];
     app = await workshop.createApp(`nest-${version}`, { ...recipe, packages: all });
-    await app.compile('main.ts', 'minifiable.ts');
+    await app.compile('main.ts', 'minifiable.ts', 'internals.ts');
   });
 
   it('gets neither optional peer', () => {
@@ -113,6 +113,24 @@ describe.each([12, 11, 10])('a fresh Nest %i app', (version) => {
   it('has the nest-lock command', async () => {
     const findings = await onRedis(app.folder, ['node_modules/.bin/nest-lock', 'doctor']);
     expect(findings).toMatch(/^ok +locking.*^ok +rights/ms);
+  });
+
+  it('has the internals that lib/nest/nest-internals.ts relies on', async () => {
+    expect(await reportOf(app.folder, 24, 'dist/internals.js')).toEqual({
+      routeArgument: ['order:7'],
+      filters: {
+        method: 'method LOCK_TIMEOUT',
+        class: 'class LOCK_TIMEOUT',
+        requestScoped: 'request LOCK_LOST',
+        guard: 'global 409',
+      },
+      eventStream: 'released',
+      customProviders: Array(5).fill(['job']),
+      unknownConnection: expect.stringContaining("needs the lock connection 'missing'"),
+      fencing: ['provider', 'controller'],
+      idempotency: expect.stringContaining('Payer.pay'),
+      shutdown: ['leader stopped', 'served late', 'holder ended', 'hook locked'],
+    });
   });
 
   // The stack of Nest 11 is CommonJS, so `require.cache` shows all that is loaded of it.
