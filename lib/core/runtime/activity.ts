@@ -1,3 +1,6 @@
+// Not the global, which a test's fake timers replace.
+import { setImmediate } from 'node:timers';
+
 /** Counts work in progress, for those who wait until there is none. */
 export class Activity {
   private count = 0;

@@ -14,7 +14,8 @@ export class MemoryConnection implements StoreConnection, App {
   ) {}
 
   wake(key: string): void {
-    queueMicrotask(() => this.context.wake(key));
+    // Not `queueMicrotask`, which a test's fake timers replace.
+    void Promise.resolve().then(() => this.context.wake(key));
   }
 
   async acquire(request: AcquireRequest): Promise<AcquireOutcome> {
