@@ -198,11 +198,15 @@ export class Locker {
   }
 
   drain(): Promise<void> {
-    return this.runtime.activity.idle();
+    return this.shutdown.drain();
   }
 
   beginShutdown(): void {
     this.shutdown.begin();
+  }
+
+  startShutdownClock(): void {
+    this.shutdown.startClock();
   }
 
   finishEarlierCalls(): Promise<void> {

@@ -1,5 +1,6 @@
 import { Inject, Injectable, Logger, Module } from '@nestjs/common';
 import type {
+  BeforeApplicationShutdown,
   OnApplicationBootstrap,
   OnApplicationShutdown,
   OnModuleDestroy,
@@ -75,6 +76,15 @@ export class LockLifecycle {
     for (const { locker } of this.connections.engines) locker.beginShutdown();
   }
 
+  /**
+   * Nest stops accepting requests after the last `beforeApplicationShutdown`, which is our last
+   * module's. The hooks before it may take long on purpose, as Terminus's graceful delay does.
+   */
+  startClock(module: object): void {
+    if (module === this.stopping[0]) return;
+    for (const { locker } of this.connections.engines) locker.startShutdownClock();
+  }
+
   /** Our first module calls this before the app's `onApplicationShutdown` hooks, and our last after. */
   async finishShutdown(module: object): Promise<void> {
     const isFirst = module === this.stopping[0];
@@ -121,7 +131,9 @@ export class LockLifecycle {
  * on. With one module at the greatest distance and one at the least, one of ours is first and
  * one is last in every phase.
  */
-abstract class ShutdownHooks implements OnModuleDestroy, OnApplicationShutdown {
+abstract class ShutdownHooks
+  implements OnModuleDestroy, BeforeApplicationShutdown, OnApplicationShutdown
+{
   constructor(
     protected readonly lifecycle: LockLifecycle,
     modules: ModulesContainer,
@@ -132,6 +144,10 @@ abstract class ShutdownHooks implements OnModuleDestroy, OnApplicationShutdown {
 
   onModuleDestroy(): void {
     this.lifecycle.beginShutdown(this);
+  }
+
+  beforeApplicationShutdown(): void {
+    this.lifecycle.startClock(this);
   }
 
   onApplicationShutdown(): Promise<void> {

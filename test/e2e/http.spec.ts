@@ -1,9 +1,11 @@
 import { Agent } from 'node:http';
 import { connect, constants } from 'node:http2';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { BadRequestException, Module } from '@nestjs/common';
 import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
+import { TerminusModule } from '@nestjs/terminus';
 import { DistributedLockModule, LockTimeoutError } from 'nestjs-distributed-lock';
 import { overlapDetector, useApps } from '../nest/apps.js';
 import { startProxy } from '../support/proxy.mjs';
@@ -320,6 +322,15 @@ describe.each([
       await until(() => waits.length > 0);
       await close();
       expect((await response).body.code).toBe('LOCK_UNAVAILABLE');
+    });
+
+    it("serves requests during Terminus's graceful delay, past shutdownTimeoutMs", async () => {
+      const imports = [TerminusModule.forRoot({ gracefulShutdownTimeoutMs: 1000 })];
+      const { get, close } = await start({ shutdownTimeoutMs: 200 }, { imports });
+      const closed = close('SIGTERM');
+      await sleep(250);
+      expect((await get('/me')).body).toEqual({ result: ['asset:1'] });
+      await closed;
     });
 
     it('lets a waiting request through while the server drains', async () => {

@@ -27,7 +27,7 @@ export function useApps() {
       const logger = { log() {}, warn: record, error: record };
       const app = await create(AppModule, { logger, abortOnError: false });
       let closed;
-      const close = () => (closed ??= app.close());
+      const close = (signal?: string) => (closed ??= app.close(signal));
       cleanUps.push(close);
       return { app, close, logs, locks: app.get(LockService) as LockService };
     },

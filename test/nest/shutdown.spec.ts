@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { Module } from '@nestjs/common';
 import { LockService, LockUnavailableError, MemoryLockStore } from 'nestjs-distributed-lock';
@@ -38,6 +39,25 @@ describe.each<any>([
     expect(order).toEqual(['stepped down', 'drained']);
     expect(await apps.held()).toEqual([]);
   });
+
+  it.each(['onModuleDestroy', 'beforeApplicationShutdown'])(
+    'may outlast shutdownTimeoutMs in %s, and locks work until it ends',
+    async (hook) => {
+      let held;
+      const provider = hooked((locks) => ({
+        async [hook]() {
+          await once(stuck.signal, 'abort');
+          const lock = await locks.acquire('late');
+          held = [await apps.held(), await lock.release()];
+        },
+      }));
+      const options = { shutdownTimeoutMs: 200 };
+      const { locks, close } = await apps.start({ options, ...place(provider) });
+      const stuck = await locks.acquire('stuck');
+      await close();
+      expect(held).toEqual([['late', 'stuck'], true]);
+    },
+  );
 
   it('can still take a lock in onApplicationShutdown, as a draining queue does', async () => {
     let held;
@@ -152,7 +172,56 @@ describe('app.close()', () => {
     await until(async () => (await apps.connections()) === 0);
   });
 
-  it('starts the clock before any hook, and then leaves a stuck holder its key', async () => {
+  it('gives up only the calls that have outlasted the limit, while a hook runs', async () => {
+    let states;
+    const provider = hooked((locks) => ({
+      async onModuleDestroy() {
+        await sleep(1);
+        const later = await locks.acquire('later');
+        const waiter = locks.withLock('later', () => 'served', { waitMs: Infinity });
+        const { code } = await earlierWaiter;
+        states = [code, stuck.isHeld, await later.release(), await waiter];
+      },
+    }));
+    const options = { redis: undefined, store: new MemoryLockStore(), shutdownTimeoutMs: 300 };
+    const { locks, close } = await apps.start({ options, providers: [provider] });
+    const stuck = await locks.acquire('stuck');
+    const earlierWaiter = rejection(locks.acquire('stuck', { waitMs: Infinity }));
+    await close();
+    expect(states).toEqual(['LOCK_UNAVAILABLE', false, true, 'served']);
+  });
+
+  it('gives up a stuck holder that began during the hooks', async () => {
+    let reason;
+    const provider = hooked((locks) => ({
+      async beforeApplicationShutdown() {
+        const { signal } = await locks.acquire('stuck');
+        if (!signal.aborted) await once(signal, 'abort');
+        reason = signal.reason;
+      },
+    }));
+    const options = { redis: undefined, store: new MemoryLockStore(), shutdownTimeoutMs: 50 };
+    await (await apps.start({ options, providers: [provider] })).close();
+    expect(reason.message).toContain('outlasted shutdownTimeoutMs');
+  });
+
+  it.each(['before the shutdown', 'by a hook'])(
+    'ends a drain() called %s, though a holder ignores its signal',
+    async (when) => {
+      const provider = hooked((locks) => ({ onModuleDestroy: () => early ?? locks.drain() }));
+      const options = { shutdownTimeoutMs: 50 };
+      const { locks, close } = await apps.start({ options, providers: [provider] });
+      const finish = apps.gate();
+      const hung = rejection(locks.withLock('hung', () => finish.promise));
+      await until(() => locks.isLocked('hung'));
+      const early = when === 'by a hook' ? undefined : locks.drain();
+      await close();
+      finish.open();
+      expect((await hung).code).toBe('LOCK_LOST');
+    },
+  );
+
+  it('gives up a stuck holder that a hook waits for, and leaves it its key', async () => {
     let lock;
     const provider = hooked(() => ({ onModuleDestroy: () => once(lock.signal, 'abort') }));
     const options = { shutdownTimeoutMs: 50 };
