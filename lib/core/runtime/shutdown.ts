@@ -97,7 +97,8 @@ export class Shutdown {
       giveUpEarlierCalls(this.runtime, since, newestWaiter);
     };
     // If a hook throws, Nest may never close the engine, and the rounds go on.
-    this.timer = setTimeout(endRound, this.timeoutMs).unref();
+    this.timer = setTimeout(endRound, this.timeoutMs);
+    this.timer.unref();
   }
 
   private giveUp(): void {
