@@ -1,4 +1,5 @@
-import { parseArgs } from 'node:util';
+import { readFileSync } from 'node:fs';
+import { parseEnv, parseArgs } from 'node:util';
 import { LockConfigError } from '../core/errors.js';
 import { isUnset } from '../core/options/values.js';
 import type { Locks } from '../setup/create-locks.js';
@@ -123,7 +124,9 @@ export function usesPostgres({ url }: Flags): boolean {
 /** Variables that are already set win, as they do with Nest's `ConfigModule`. */
 function loadVariables(file: string): void {
   try {
-    process.loadEnvFile(file);
+    // Node's parser drops the variable after a byte-order mark or a line of spaces.
+    const text = readFileSync(file, 'utf8').replace(/^\s+/gm, '');
+    for (const [name, value] of Object.entries(parseEnv(text))) process.env[name] ??= value;
   } catch (error) {
     throw new LockConfigError(`--env can't be read: ${(error as NodeJS.ErrnoException).code}.`);
   }

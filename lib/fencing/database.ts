@@ -17,7 +17,7 @@ const FIND_MS = 1000;
 
 /** The library's statements do not pass the hook, or its driver is not known. */
 export class UnreachableError extends Error {
-  constructor(reason: string, options?: ErrorOptions) {
+  constructor(reason: string, options?: { cause: unknown }) {
     super(`${reason} Call locks.fence(tx) first in each transaction.`, options);
   }
 }

@@ -131,17 +131,17 @@ export abstract class LockMethods {
     return this.locker.inspector.isLocked(key);
   }
 
-  /** Who holds the key and how many wait, or `null` when it is free. */
+  /** Who holds the key and how many wait, and a job's window. `null` when it has neither. */
   inspect(key: string): Promise<LockInfo | null> {
     return this.locker.inspector.inspect(key);
   }
 
-  /** Every held lock whose key starts with `prefix`. */
+  /** Every held lock, and every job's window, whose key starts with `prefix`. */
   list(prefix?: string): AsyncIterable<LockInfo> {
     return this.locker.inspector.list(prefix);
   }
 
-  /** Frees the key whoever holds it; `true` if it was held. The holder's work is not stopped. */
+  /** Frees the key and clears its job's window; `true` if there was either. It stops no work. */
   forceUnlock(key: string): Promise<boolean> {
     return this.locker.inspector.forceUnlock(key);
   }

@@ -177,7 +177,13 @@ describe('idempotencyKey', () => {
     expect(answers).toEqual([
       booked,
       booked,
-      [409, expect.objectContaining({ code: 'LOCK_REPEATED' })],
+      [
+        409,
+        expect.objectContaining({
+          code: 'LOCK_REPEATED',
+          message: expect.stringContaining('other arguments'),
+        }),
+      ],
     ]);
   });
 });

@@ -78,6 +78,7 @@ export class Shutdown {
     clearTimeout(this.timer);
     this.giveUp();
     this.runtime.retries.close();
+    this.runtime.runWindows.close();
     await this.runtime.store.close(Math.max(this.deadline - performance.now(), LEAST_GRACE_MS));
     await this.runtime.options.guard?.close();
     this.runtime.timers.close();
@@ -97,8 +98,7 @@ export class Shutdown {
       giveUpEarlierCalls(this.runtime, since, newestWaiter);
     };
     // If a hook throws, Nest may never close the engine, and the rounds go on.
-    this.timer = setTimeout(endRound, this.timeoutMs);
-    this.timer.unref();
+    this.timer = setTimeout(endRound, this.timeoutMs).unref();
   }
 
   private giveUp(): void {

@@ -9,15 +9,11 @@ import { globalFilters, typesCaughtBy } from '../nest-internals.js';
 import { responseOf } from './http-context.js';
 
 /** Fixed text, because a lock error's own message names keys, hosts and holders. */
-const RESPONSES: Record<LockErrorCode, { statusCode: number; message: string }> = {
+const RESPONSES: Record<LockErrorCode, { statusCode: number; message?: string }> = {
   LOCK_KEY: { statusCode: 400, message: 'An identifier in the request is missing or invalid.' },
   LOCK_TIMEOUT: { statusCode: 409, message: 'The resource is busy with another operation.' },
   LOCK_STALE: { statusCode: 409, message: 'A later operation overtook this one.' },
-  LOCK_REPEATED: {
-    statusCode: 409,
-    message:
-      'The idempotency key has been used: by another request, or by one that may have taken effect.',
-  },
+  LOCK_REPEATED: { statusCode: 409 },
   LOCK_LOST: { statusCode: 500, message: 'The operation lost its lock and may have taken effect.' },
   LOCK_NOT_HELD: { statusCode: 500, message: 'Internal server error' },
   LOCK_CONFIG: { statusCode: 500, message: 'Internal server error' },
@@ -30,8 +26,10 @@ export interface LockResponse {
   code: LockErrorCode;
 }
 
-export function responseTo({ code }: LockError): LockResponse {
-  return { ...RESPONSES[code], code };
+export function responseTo({ code, message }: LockError): LockResponse {
+  // A repeat's own message names nothing, and tells its client whether the first request was booked.
+  const { statusCode, message: fixed } = RESPONSES[code];
+  return { statusCode, message: fixed ?? message, code };
 }
 
 export class LockHttpException extends HttpException {

@@ -117,8 +117,14 @@ export class Clock {
     const context = new AsyncResource('Timeout');
     const timer = {
       keepsAlive: true,
-      ref: () => (timer.keepsAlive = true),
-      unref: () => (timer.keepsAlive = false),
+      ref() {
+        timer.keepsAlive = true;
+        return this;
+      },
+      unref() {
+        timer.keepsAlive = false;
+        return this;
+      },
       clear: () => {
         process.timers.delete(timer);
         event.run = undefined;
