@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { LockUnavailableError } from '../core/errors.js';
 import { resolveConnection } from '../stores/redis/connection/connection-settings.js';
-import { KeyNames } from '../stores/redis/format/key-names.js';
-import { Link } from '../stores/redis/connection/link.js';
 import { isHeldOff } from '../stores/redis/connection/failures.js';
+import { Link } from '../stores/redis/connection/link.js';
 import { nodesOf } from '../stores/redis/connection/topology.js';
+import { KeyNames } from '../stores/redis/format.js';
 import { type CommandContext, EXIT, usesPostgres } from './invocation.js';
 import { inCommandTerms, print } from './output.js';
 import { checkPrimary, type Finding } from './primary-checks.js';

@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import { StoreError } from '../core/store.js';
 import type { LockSettings } from '../setup/settings.js';
-import type { KeyNames } from '../stores/redis/format/key-names.js';
 import type { Link } from '../stores/redis/connection/link.js';
+import type { KeyNames } from '../stores/redis/format.js';
 
 export interface Finding {
   check: string;

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Cluster, Redis } from 'ioredis';
 import type { Link } from '../stores/redis/connection/link.js';
-import type { KeyNames } from '../stores/redis/format/key-names.js';
+import type { KeyNames } from '../stores/redis/format.js';
 import type { Finding } from './primary-checks.js';
 
 /** Runs each command of ARGV[1], and returns for each its error or ''. */

@@ -1,10 +1,28 @@
-import { LockConfigError, LockError, LockLostError } from './errors.js';
-import { LockTimeoutError, LockUnavailableError } from './errors.js';
-import type { FenceTransaction } from './lock.js';
-import { Inspector } from './inspector.js';
-import type { Leadership, Lock } from './lock.js';
-import type { LeadOptions, LockDefaults, LockOptions } from './options/call-options.js';
-import type { ResumeOptions, RunOnceOptions } from './options/call-options.js';
+import { checkCanTransfer } from '../hand-over/hand-over.js';
+import { redeem } from '../hand-over/resume.js';
+import { readTicket, type Ticket } from '../hand-over/ticket.js';
+import { Inspector } from '../inspection/inspector.js';
+import { Election } from '../jobs/election.js';
+import { runOnce } from '../jobs/run-once.js';
+import { Call } from './call/call.js';
+import { currentHold, fenceScope, LockHandle } from './call/lock-handle.js';
+import { reenter } from './call/reentry.js';
+import { openHandle, refuseLazyWork, runCall } from './call/run-call.js';
+import {
+  LockConfigError,
+  LockError,
+  LockLostError,
+  LockTimeoutError,
+  LockUnavailableError,
+} from './errors.js';
+import type { FenceTransaction, Leadership, Lock } from './lock.js';
+import type {
+  LeadOptions,
+  LockDefaults,
+  LockOptions,
+  ResumeOptions,
+  RunOnceOptions,
+} from './options/call-options.js';
 import {
   type CallSettings,
   defaultCallSettings,
@@ -16,22 +34,11 @@ import {
 import { checkKey, orderKeys } from './options/keys.js';
 import { checkUserKey } from './options/user-asset-key.js';
 import { checkFunction } from './options/values.js';
-import { Election } from './recipes/election.js';
-import { redeem } from './recipes/resume.js';
-import { runOnce } from './recipes/run-once.js';
-import { readTicket, type Ticket } from './recipes/ticket.js';
-import { checkCanTransfer } from './recipes/transfer.js';
-import { onAbort } from './runtime/abort.js';
-import { outsideCallers } from './runtime/context.js';
-import { Runtime, type RuntimeOptions } from './runtime/runtime.js';
-import { Shutdown } from './runtime/shutdown.js';
-import { asStoreError } from './runtime/store-calls.js';
-import { Call } from './scope/call.js';
-import { currentHold, fenceScope } from './scope/current.js';
-import { LockHandle } from './scope/lock-handle.js';
-import { reenter } from './scope/reentry.js';
-import { openHandle, refuseLazyWork, runCall } from './scope/run-call.js';
+import { Runtime, type RuntimeOptions } from './runtime.js';
+import { Shutdown } from './shutdown.js';
 import type { LockStore } from './store.js';
+import { onAbort, outsideCallers } from './support/async.js';
+import { asStoreError } from './support/failures.js';
 
 export interface LockerOptions extends RuntimeOptions {
   defaults?: LockDefaults;

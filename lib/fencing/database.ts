@@ -1,13 +1,12 @@
 import { LockConfigError, LockUnavailableError } from '../core/errors.js';
-import { outsideCallers } from '../core/runtime/context.js';
+import { outsideCallers, within } from '../core/support/async.js';
 import type { Client } from './clients/libraries.js';
 import { Patches } from './clients/patches.js';
+import { readTokens, rewrite } from './commit.js';
 import { contexts } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
-import { readTokens, rewrite } from './commit.js';
 import type { Session } from './session.js';
 import { type FenceTable, isAnswer, type TableSetUp, type Wire } from './sql/dialect.js';
-import { within } from './time-limit.js';
 
 /** A deleted row refuses nobody, so no paused process may outlast this. */
 const KEEP_DAYS = 30;

@@ -1,13 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Call, GuardedCall, Outcome } from '../core/call/call.js';
 import { type LockError, LockLostError, StaleTokenError } from '../core/errors.js';
-import type { GuardedCall, Outcome } from '../core/guard.js';
-import type { Call } from '../core/scope/call.js';
+import { within } from '../core/support/async.js';
 import type { Database } from './database.js';
 import type { FencedHold } from './fenced-hold.js';
 import type { IdempotencyRecord } from './idempotency.js';
 import type { Session } from './session.js';
 import type { Effect } from './sql/plan.js';
-import { within } from './time-limit.js';
 
 /** How long the end of a call waits for the database, before its keys are released. */
 const SETTLE_MS = 1000;

@@ -1,8 +1,8 @@
+import type { Hold } from '../core/call/call.js';
 import { type LockError, StaleTokenError } from '../core/errors.js';
 import type { Lease } from '../core/lease/lease.js';
 import type { CallSettings } from '../core/options/call-settings.js';
 import { quote } from '../core/options/keys.js';
-import type { Hold } from '../core/scope/hold.js';
 import type { Database } from './database.js';
 import type { FenceRow, FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';

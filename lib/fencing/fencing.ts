@@ -1,11 +1,9 @@
+import type { Call, Guard, GuardedCall, Hold } from '../core/call/call.js';
 import { LockConfigError } from '../core/errors.js';
-import type { Guard, GuardedCall } from '../core/guard.js';
 import type { FenceTransaction, LockLogger } from '../core/lock.js';
 import { quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
-import { outsideCallers } from '../core/runtime/context.js';
-import type { Call } from '../core/scope/call.js';
-import type { Hold } from '../core/scope/hold.js';
+import { outsideCallers, within } from '../core/support/async.js';
 import { type Client, recognise, type Unreachable } from './clients/libraries.js';
 import { WeakList } from './clients/patches.js';
 import { Database, UnreachableError } from './database.js';
@@ -15,7 +13,6 @@ import { FencedHold } from './fenced-hold.js';
 import { Idempotency } from './idempotency.js';
 import { MYSQL } from './sql/mysql.js';
 import { POSTGRES } from './sql/postgres.js';
-import { within } from './time-limit.js';
 
 /** A database that has not answered by then does not hold up the boot any longer. */
 const BOOT_MS = 3000;

@@ -1,17 +1,21 @@
-import { LockConfigError, LockKeyError } from '../core/errors.js';
-import { LockRepeatedError, LockUnavailableError } from '../core/errors.js';
+import {
+  LockConfigError,
+  LockKeyError,
+  LockRepeatedError,
+  LockUnavailableError,
+} from '../core/errors.js';
 import type { LockLogger } from '../core/lock.js';
 import type { LockOptions } from '../core/options/call-options.js';
 import { resolveCallSettings } from '../core/options/call-settings.js';
 import { keyPart, quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
+import { within } from '../core/support/async.js';
 import { cannotCreate, type Database } from './database.js';
 import { currentCall, type FencedCall } from './fenced-call.js';
 import { fingerprintOf } from './fingerprint.js';
 import type { Session } from './session.js';
 import type { FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
-import { within } from './time-limit.js';
 
 const MAX_KEY_BYTES = 1024;
 const MAX_RESULT_BYTES = 256 * 1024;

@@ -3,7 +3,7 @@ import { LockConfigError } from '../core/errors.js';
 
 export type FenceDialect = 'postgres' | 'mysql';
 
-/** The table is a stored format, which docs/fencing.md specifies. Every release must agree on it. */
+/** The table is a stored format, which docs/internals.md specifies. Every release must agree on it. */
 export const TABLE = 'nest_lock_fences';
 
 /**

@@ -1,7 +1,7 @@
-import type { Inspector } from '../core/inspector.js';
-import { LockMethods } from '../setup/lock-methods.js';
 import type { Idempotency } from '../fencing/idempotency.js';
+import type { Inspector } from '../inspection/inspector.js';
 import type { LockEngine } from '../setup/lock-engine.js';
+import { LockMethods } from '../setup/lock-methods.js';
 
 /** Takes and inspects locks. `DistributedLockModule` provides one for each connection. */
 export class LockService extends LockMethods {

@@ -1,7 +1,7 @@
 // One measurement of many apps on one key. They share this process, each with its own connections.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
-import { createLocks } from '../../dist/esm/core/index.js';
+import { createLocks } from '../../dist/esm/core.js';
 import { until } from '../support/wait.mjs';
 import { serve } from './child.mjs';
 import { profiled } from './profile.mjs';

@@ -59,7 +59,7 @@ async function withPostgres(work) {
 
 /** By path, since this folder's package.json hides the project's own name. */
 async function openLocks(url, options) {
-  const { createLocks } = await import('../../dist/esm/core/index.js');
+  const { createLocks } = await import('../../dist/esm/core.js');
   const { PostgresLockStore } = await import('../../dist/esm/postgres/index.js');
   const locks = createLocks({
     store: new PostgresLockStore({ connectionString: url }),

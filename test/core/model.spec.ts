@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, jest, test } from '@jest/globals';
 import fc from 'fast-check';
 import { MemoryLockStore } from 'nestjs-distributed-lock';
-import { Task, Scheduler } from '../../lib/core/runtime/scheduler.js';
+import { Task, Scheduler } from '../../lib/core/support/scheduler.js';
 import { newLocker } from './engine.js';
 
 beforeEach(() => void jest.useFakeTimers({ doNotFake: ['nextTick', 'queueMicrotask'] }));

@@ -2,7 +2,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { setTimeout as realSleep } from 'node:timers/promises';
 import { describe, expect, jest, test } from '@jest/globals';
-import { Scope } from '../../lib/core/scope/scope.js';
+import { Scope } from '../../lib/core/call/scope.js';
 import { gate } from '../support/wait.mjs';
 import { leftRunning, Room, times } from '../contract/suite/helpers.js';
 import { advance, appAndRival, block, never, outcomeAfter, sleep } from './engine.js';

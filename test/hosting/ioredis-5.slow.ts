@@ -9,7 +9,7 @@ import { own, server } from './rig.js';
 const PROGRAM = `
   import { setTimeout as sleep } from 'node:timers/promises';
   import { Redis } from 'ioredis';
-  import { createLocks } from './esm/core/index.js';
+  import { createLocks } from './esm/core.js';
 
   const locks = createLocks({ redis: process.argv[2], shutdownTimeoutMs: 0, commandTimeoutMs: 60_000 });
   await locks.connect();

@@ -86,7 +86,7 @@ describe('a project without Nest', () => {
   });
 
   it('would not compile if the declarations of /core needed Nest', async () => {
-    const types = join(app.folder, 'node_modules/nestjs-distributed-lock/dist/esm/core/index.d.ts');
+    const types = join(app.folder, 'node_modules/nestjs-distributed-lock/dist/esm/core.d.ts');
     await appendFile(types, "export type { Type } from '@nestjs/common';");
     await expect(app.compile('script.mts')).rejects.toThrow("Cannot find module '@nestjs/common'");
   });

@@ -9,7 +9,7 @@ import { digestOf, simulate } from './simulate.mjs';
 
 const OPERATIONS_PER_FAULT = 500;
 const MAX_SHOWN = 20;
-const engineUrl = new URL('../../dist/esm/core/index.js', import.meta.url).href;
+const engineUrl = new URL('../../dist/esm/core.js', import.meta.url).href;
 
 const { values } = parseArgs({
   options: {

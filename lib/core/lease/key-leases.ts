@@ -1,8 +1,8 @@
 import type { CallSettings } from '../options/call-settings.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
-import type { Runtime } from '../runtime/runtime.js';
-import { asStoreError, callStore } from '../runtime/store-calls.js';
+import type { Runtime } from '../runtime.js';
 import type { StoreError } from '../store.js';
+import { asStoreError, callStore } from '../support/failures.js';
 import { type Grant, KEY_REMOVED, Lease } from './lease.js';
 
 /** What the key's queue does about its leases. */

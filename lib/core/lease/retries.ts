@@ -1,6 +1,6 @@
-import { CallbackTask, type Scheduler } from '../runtime/scheduler.js';
-import { asStoreError, callStore } from '../runtime/store-calls.js';
 import type { StoreError } from '../store.js';
+import { asStoreError, callStore } from '../support/failures.js';
+import { CallbackTask, type Scheduler } from '../support/scheduler.js';
 
 const RETRY_MS = 200;
 /** While a server keeps failing, it gets only this many of its backlog each time. */

@@ -1,5 +1,5 @@
+import type { Hold } from '../../core/call/call.js';
 import type { FenceTransaction } from '../../core/lock.js';
-import type { Hold } from '../../core/scope/hold.js';
 import { hashOf } from '../table.js';
 import { fenceMongodb, isMongoSession } from './mongodb.js';
 import { fenceMysql } from './mysql.js';

@@ -1,9 +1,15 @@
-import { fromEvent, isObservable, Observable, of, takeUntil } from 'rxjs';
-import type { MonoTypeOperatorFunction } from 'rxjs';
+import {
+  fromEvent,
+  isObservable,
+  type MonoTypeOperatorFunction,
+  Observable,
+  of,
+  takeUntil,
+} from 'rxjs';
+import type { Call } from '../../core/call/call.js';
+import { LockHandle } from '../../core/call/lock-handle.js';
+import { permitFor } from '../../core/call/reentry.js';
 import type { Lock } from '../../core/lock.js';
-import type { Call } from '../../core/scope/call.js';
-import { LockHandle } from '../../core/scope/lock-handle.js';
-import { permitFor } from '../../core/scope/reentry.js';
 import { contexts, currentCall } from '../../fencing/fenced-call.js';
 import type { Work } from './stacked-locks.js';
 

@@ -1,10 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { ExecutionContext } from '@nestjs/common';
+import type { Call } from '../../core/call/call.js';
+import { LockHandle } from '../../core/call/lock-handle.js';
+import { permitFor } from '../../core/call/reentry.js';
 import type { Lock } from '../../core/lock.js';
 import type { LockOptions } from '../../core/options/call-options.js';
-import type { Call } from '../../core/scope/call.js';
-import { LockHandle } from '../../core/scope/lock-handle.js';
-import { permitFor } from '../../core/scope/reentry.js';
 import type { KeyReaders, Keys } from '../keys/key-sources.js';
 import type { ConnectionName } from '../lock-connections.js';
 import type { LockService } from '../lock.service.js';

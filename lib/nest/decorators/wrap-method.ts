@@ -1,8 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { types } from 'node:util';
+import { LockHandle } from '../../core/call/lock-handle.js';
 import { LockConfigError } from '../../core/errors.js';
 import type { Lock } from '../../core/lock.js';
-import { LockHandle } from '../../core/scope/lock-handle.js';
 import { readConnectionName } from '../../setup/settings.js';
 import { Signature } from '../keys/signature.js';
 import type { ConnectionName } from '../lock-connections.js';

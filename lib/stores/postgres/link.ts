@@ -1,8 +1,8 @@
+import pg from 'pg';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import pg from 'pg';
-import { outsideCallers } from '../../core/runtime/context.js';
 import { StoreError } from '../../core/store.js';
+import { outsideCallers } from '../../core/support/async.js';
 import { toStoreError, wasRolledBack } from './failures.js';
 import type { PostgresSettings } from './settings.js';
 

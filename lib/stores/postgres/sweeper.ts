@@ -1,6 +1,6 @@
 import type { LockLogger } from '../../core/lock.js';
-import { outsideCallers } from '../../core/runtime/context.js';
 import type { StoreError } from '../../core/store.js';
+import { outsideCallers } from '../../core/support/async.js';
 import { ranTooLong } from './failures.js';
 import { Link, transaction } from './link.js';
 import { SWEEP_EVERY_MS } from './schema/apply.js';

@@ -1,7 +1,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { StoreError } from '../../core/store.js';
 import { isCluster, nodeOf, nodesOf } from './connection/topology.js';
-import type { KeyNames } from './format/key-names.js';
+import type { KeyNames } from './format.js';
 import type { Servers } from './servers.js';
 
 /** Redis's default `min-replicas-max-lag`, for a server that won't tell its own. */

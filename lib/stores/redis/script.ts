@@ -3,7 +3,7 @@ import type { Cluster, Redis } from 'ioredis';
 import { StoreError } from '../../core/store.js';
 import { sendScript } from './connection/clients.js';
 import type { Link } from './connection/link.js';
-import type { KeyNames } from './format/key-names.js';
+import type { KeyNames } from './format.js';
 import { encodeOperations, type Operation } from './operations.js';
 import type { Precautions } from './precautions.js';
 import { SCRIPT } from './script.generated.js';

@@ -3,14 +3,14 @@ import type { LockLogger } from '../../core/lock.js';
 import type { StoreError } from '../../core/store.js';
 import { Batcher } from './batcher.js';
 import type { ConnectionSettings } from './connection/connection-settings.js';
-import type { KeyNames } from './format/key-names.js';
 import { Link, type LinkOptions } from './connection/link.js';
 import type { ShardCheck } from './connection/shard-check.js';
+import { nodeOf, nodesOf, refreshTopology, watchTopology } from './connection/topology.js';
+import type { KeyNames } from './format.js';
 import type { Operation } from './operations.js';
 import { type PrecautionOptions, Precautions } from './precautions.js';
 import { Replication } from './replication.js';
 import { Subscriber } from './subscriber.js';
-import { nodeOf, nodesOf, refreshTopology, watchTopology } from './connection/topology.js';
 
 /** After a message could not be published, the app expects no wake-ups for this long. */
 const PUBLISH_FAILURE_MS = 60_000;

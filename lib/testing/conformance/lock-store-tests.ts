@@ -1,12 +1,9 @@
 import assert from 'node:assert/strict';
 import { checkFunction, readChoice, refuseUnknown } from '../../core/options/values.js';
 import type { LockStore, StoreConnection } from '../../core/store.js';
+import { forceUnlock, inspect, keys, queue, sharing, transfer } from './features.js';
 import { type Checks, Fixture } from './fixture.js';
-import { forceUnlock, inspect, keys } from './inspection.js';
 import { keyPrefix, leases } from './leases.js';
-import { queue } from './queue.js';
-import { sharing } from './sharing.js';
-import { transfer } from './transfer.js';
 
 /** The optional members of `StoreConnection` that have tests, and the use of `keyPrefix`. */
 export type LockStoreFeature =

@@ -1,6 +1,6 @@
 // One process of the system under test. It takes its orders from worker-process.mjs.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createLocks } from '../../../dist/esm/core/index.js';
+import { createLocks } from '../../../dist/esm/core.js';
 import { gate } from '../../support/wait.mjs';
 import { seeded } from './random.mjs';
 import { COMMAND_TIMEOUT_MS, LEASE_MS, PREFIX } from './settings.mjs';

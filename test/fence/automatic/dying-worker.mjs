@@ -2,7 +2,7 @@
 // A step is the moment before or after a statement goes to the database, or before the answer.
 import { Socket } from 'node:net';
 import pg from 'pg';
-import { createLocks } from '../../../dist/esm/core/index.js';
+import { createLocks } from '../../../dist/esm/core.js';
 
 const [redis, connectionString] = process.argv.slice(2);
 let stepsLeft = Infinity;

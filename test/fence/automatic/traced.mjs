@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { MySQL2Instrumentation } from '@opentelemetry/instrumentation-mysql2';
 import { PgInstrumentation } from '@opentelemetry/instrumentation-pg';
 import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
-import { createLocks } from '../../../dist/esm/core/index.js';
+import { createLocks } from '../../../dist/esm/core.js';
 
 const [redis, url] = process.argv.slice(2);
 const open = new Set();

@@ -5,7 +5,7 @@ import { grants } from './grants.js';
 import { rows } from './rows.js';
 
 /**
- * The tables are a stored format, which docs/postgres.md specifies. Releases refuse any other
+ * The tables are a stored format, which docs/internals.md specifies. Releases refuse any other
  * number, so it stays for as long as `nest_lock_apply` and `nest_lock_sweep` answer them as before.
  */
 export const SCHEMA_VERSION = 1;

@@ -1,5 +1,5 @@
 import type { Redis } from 'ioredis';
-import { outsideCallers } from '../../../core/runtime/context.js';
+import { outsideCallers } from '../../../core/support/async.js';
 
 export interface RedisCredentials {
   /** Default: the one in the `redis` option. */

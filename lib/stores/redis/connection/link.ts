@@ -1,6 +1,6 @@
 import type { Cluster, Redis } from 'ioredis';
-import { outsideCallers } from '../../../core/runtime/context.js';
 import { StoreError } from '../../../core/store.js';
+import { outsideCallers } from '../../../core/support/async.js';
 import { toStoreError, unsent } from './failures.js';
 import { IdleCheck } from './idle-check.js';
 import { PendingReplies, rejectSoon, type Reply, type Request } from './pending-replies.js';

@@ -1,6 +1,6 @@
 import type { Cluster, Redis } from 'ioredis';
-import { type Linked, LinkedList } from '../../../core/runtime/linked-list.js';
 import type { StoreError } from '../../../core/store.js';
+import { type Linked, LinkedList } from '../../../core/support/linked-list.js';
 
 /** One of its two callbacks is called, once. Neither may throw. */
 export interface Request<Client = Redis | Cluster, T = unknown> {

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Cluster, Redis } from 'ioredis';
 import { RESERVED } from '../../../core/options/keys.js';
-import type { KeyNames } from '../format/key-names.js';
+import type { KeyNames } from '../format.js';
 import { CLUSTER_HINT } from './failures.js';
 
 /** Two shards go unnoticed if all of this many random keys belong to one: once in 16 million. */

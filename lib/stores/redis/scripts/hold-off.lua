@@ -1,5 +1,5 @@
 -- Keeps new grants back while this primary may have forgotten a grant that somebody still counts on.
--- docs/hold-off.md explains the protocol.
+-- docs/internals.md explains the protocol.
 --
 -- The marker's value is 'id replid since cause noticed'. The process with that id (its run_id, if
 -- INFO tells it) and that history has forgotten nothing after `since`. `noticed` is when an app found

@@ -1,4 +1,4 @@
--- One script runs every operation, a batch at a time. docs/redis-format.md specifies the data.
+-- One script runs every operation, a batch at a time. docs/internals.md specifies the data.
 -- The build replaces each #include with that file.
 --
 -- KEYS[2n - 1]  the lock key of operation n. A lock comes first, since proxies route by KEYS[1]
