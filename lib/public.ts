@@ -17,26 +17,22 @@ export {
   LockUnavailableError,
   StaleTokenError,
 } from './core/errors.js';
-export { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from './core/events.js';
+export { LOCK_CHANNELS, type LockEvent } from './core/events.js';
+export type { ResumeOptions } from './hand-over/resume.js';
+export type { Leadership, LeadOptions } from './jobs/election.js';
+export { type RunOnceOptions, TICK_CHANNEL, type TickEvent } from './jobs/run-once.js';
 export { fenceSchema } from './fencing/table.js';
 export type { WithLockOptions } from './fencing/idempotency.js';
 export type { LockMethods } from './setup/lock-methods.js';
 export type {
   FenceTransaction,
   HandOverOptions,
-  Leadership,
   Lock,
   LockHolder,
   LockInfo,
   LockLogger,
 } from './core/lock.js';
-export type {
-  LeadOptions,
-  LockDefaults,
-  LockOptions,
-  ResumeOptions,
-  RunOnceOptions,
-} from './core/options/call-options.js';
+export type { LockDefaults, LockOptions } from './core/options/call-options.js';
 export { lockKey } from './core/options/keys.js';
 export type { LockMode } from './core/options/lock-mode.js';
 export { type IdType, userAssetKey, type UserId } from './core/options/user-asset-key.js';

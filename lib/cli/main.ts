@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { LockConfigError, LockError, LockKeyError } from '../core/errors.js';
-import { Locker } from '../core/locker.js';
 import { Locks } from '../setup/create-locks.js';
+import { engineOn } from '../setup/lock-engine.js';
 import { resolveSettings } from '../setup/settings.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 import { list, show, unlock, watch } from './commands.js';
@@ -25,7 +25,7 @@ async function main(args: string[]): Promise<number> {
   const store =
     settings.store ??
     new RedisLockStore({ ...settings, redis: settings.redis!, acceptsReadOnly: true });
-  const locks = new Locks(new Locker(store, { ...settings, logger: SILENT }));
+  const locks = new Locks(engineOn(store, { ...settings, database: false }, SILENT));
   try {
     return await COMMANDS[invocation.command]({ ...invocation, locks, settings });
   } finally {

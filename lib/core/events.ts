@@ -1,5 +1,4 @@
 import { channel } from 'node:diagnostics_channel';
-import type { LockHolder } from './lock.js';
 
 /** One call's dealings with one key, as published on `node:diagnostics_channel`. */
 export interface LockEvent {
@@ -45,25 +44,3 @@ export const channels = {
   loss: channel(LOCK_CHANNELS.loss),
   release: channel(LOCK_CHANNELS.release),
 };
-
-/**
- * - `ran`: the job is about to start here. What it then returns or throws goes to its caller.
- * - `already-ran`: a run began within the window, usually on another instance.
- * - `still-running`: the key is held, by a run that has outlasted its window.
- * - `unavailable`: the store was down, or the app was closing.
- */
-export const TICK_OUTCOMES = ['ran', 'already-ran', 'still-running', 'unavailable'] as const;
-
-/** What became of one call of a run-once job, on this instance. */
-export interface TickEvent extends Pick<LockEvent, 'connection' | 'key' | 'template' | 'label'> {
-  outcome: (typeof TICK_OUTCOMES)[number];
-  /** With `still-running`, if the store can name it. */
-  holder?: LockHolder;
-  /** With `unavailable`. */
-  error?: unknown;
-}
-
-/** Not one of `LOCK_CHANNELS`, whose subscribers count on getting a `LockEvent`. */
-export const TICK_CHANNEL = 'nestjs-distributed-lock:tick';
-
-export const ticks = channel(TICK_CHANNEL);

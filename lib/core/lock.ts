@@ -63,13 +63,6 @@ export interface LockInfo {
   window?: { ranBy: LockHolder; ttlMs: number };
 }
 
-/** One instance's candidacy in a leader election. */
-export interface Leadership {
-  readonly isLeader: boolean;
-  /** Withdraws, aborts a running term's signal, and resolves when that term has ended. */
-  stop(): Promise<void>;
-}
-
 /** Where the library reports what no caller is there to hear. Nest's `Logger` fits. */
 export interface LockLogger {
   warn(message: string): void;

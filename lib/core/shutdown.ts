@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Call, Hold } from './call/call.js';
 import type { Lease } from './lease/lease.js';
+import type { KeyQueues } from './queue/key-queues.js';
 import { lastArrival } from './queue/wait-list.js';
-import type { Runtime } from './runtime.js';
+import type { Activity } from './support/activity.js';
 import { onAbort } from './support/async.js';
 
 /** Even when the time is up, last requests get this long, so that rivals need not wait them out. */
@@ -21,8 +22,10 @@ export class Shutdown {
   private finished: Promise<void> | undefined;
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly queues: KeyQueues,
+    private readonly activity: Activity,
     private readonly timeoutMs: number,
+    private readonly closeEngine: (graceMs: number) => Promise<void>,
   ) {}
 
   get begun(): AbortSignal {
@@ -54,7 +57,7 @@ export class Shutdown {
       if (this.begun.aborted) limit();
       else stopListening = onAbort(this.begun, limit);
     });
-    await Promise.race([this.runtime.activity.idle(), timeIsUp]);
+    await Promise.race([this.activity.idle(), timeIsUp]);
     stopListening?.();
     clearTimeout(timer);
   }
@@ -62,7 +65,7 @@ export class Shutdown {
   /** Lets the calls made so far finish. New ones are still granted. */
   finishEarlierCalls(): Promise<void> {
     this.startClock();
-    return waitForEarlierCalls(this.runtime, this.deadline);
+    return waitForEarlierCalls(this.queues, this.deadline);
   }
 
   /** For when the server has drained: lets the holders finish, then closes the store. */
@@ -72,18 +75,11 @@ export class Shutdown {
 
   private async windDown(): Promise<void> {
     this.startClock();
-    this.runtime.queues.closeToNewcomers();
-    await this.runtime.activity.idle();
+    this.queues.closeToNewcomers();
+    await this.activity.idle();
     clearTimeout(this.timer);
     this.giveUp();
-    this.runtime.retries.close();
-    this.runtime.runWindows.close();
-    await this.runtime.store.close(Math.max(this.deadline - performance.now(), LEAST_GRACE_MS));
-    await this.runtime.options.guard?.close();
-    this.runtime.timers.close();
-    this.runtime.expiries.close();
-    // On Node 20 every storage that is in use slows each promise in the process.
-    if (this.runtime.activity.isIdle) this.runtime.scopes.disable();
+    await this.closeEngine(Math.max(this.deadline - performance.now(), LEAST_GRACE_MS));
   }
 
   /**
@@ -94,15 +90,15 @@ export class Shutdown {
     const [since, newestWaiter] = [performance.now(), lastArrival()];
     const endRound = (): void => {
       this.limitEachCall();
-      giveUpEarlierCalls(this.runtime, since, newestWaiter);
+      giveUpEarlierCalls(this.queues, since, newestWaiter);
     };
     // If a hook throws, Nest may never close the engine, and the rounds go on.
     this.timer = setTimeout(endRound, this.timeoutMs).unref();
   }
 
   private giveUp(): void {
-    this.runtime.queues.closeToAll();
-    this.runtime.activity.abandon();
+    this.queues.closeToAll();
+    this.activity.abandon();
   }
 }
 
@@ -111,7 +107,7 @@ export class Shutdown {
  * Running work has nine tenths of the time until `deadline`, since it may be a shutdown hook that
  * ends it. Waiters and handles have half: a handle may be forgotten, and hooks need locks too.
  */
-async function waitForEarlierCalls({ queues }: Runtime, deadline: number): Promise<void> {
+async function waitForEarlierCalls(queues: KeyQueues, deadline: number): Promise<void> {
   const since = performance.now();
   const newestWaiter = lastArrival();
 
@@ -132,7 +128,7 @@ async function waitForEarlierCalls({ queues }: Runtime, deadline: number): Promi
   while (mustWait(performance.now())) await sleep(CHECK_EVERY_MS);
 }
 
-function giveUpEarlierCalls({ queues }: Runtime, since: number, newestWaiter: number): void {
+function giveUpEarlierCalls(queues: KeyQueues, since: number, newestWaiter: number): void {
   const reason = 'the app is closing, and the call has outlasted shutdownTimeoutMs';
   for (const queue of queues.all()) {
     const earlier = queue.waiters.toArray().filter(({ arrival }) => arrival <= newestWaiter);

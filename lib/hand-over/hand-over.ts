@@ -1,15 +1,31 @@
 import type { Call, CallHandOver, Hold } from '../core/call/call.js';
 import { LockConfigError, LockNotHeldError } from '../core/errors.js';
 import { KEY_REMOVED, lostBy } from '../core/lease/lease.js';
+import type { Owners } from '../core/lease/owners.js';
+import type { Retries } from '../core/lease/retries.js';
 import type { HandOverOptions } from '../core/lock.js';
 import { DURATIONS } from '../core/options/call-settings.js';
 import { quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { readInteger, refuseUnknown } from '../core/options/values.js';
-import type { Runtime } from '../core/runtime.js';
-import { type Claim, StoreError } from '../core/store.js';
+import type { KeyQueues } from '../core/queue/key-queues.js';
+import { type Claim, type StoreConnection, StoreError } from '../core/store.js';
+import type { Activity } from '../core/support/activity.js';
 import { asStoreError, callStore, unavailable, unsupported } from '../core/support/failures.js';
+import type { Scheduler } from '../core/support/scheduler.js';
 import { newTicket, type Ticket } from './ticket.js';
+
+/** What both ends of a hand-over use of their app's engine. */
+export interface HandOverParts {
+  readonly keyPrefix: string;
+  readonly commandTimeoutMs: number;
+  readonly store: Pick<StoreConnection, 'transfer' | 'trustMs'>;
+  readonly queues: Pick<KeyQueues, 'queueFor' | 'checkOpen'>;
+  readonly timers: Scheduler;
+  readonly activity: Activity;
+  readonly owners: Owners;
+  readonly retries: Retries;
+}
 
 type State =
   /** Each key is held by the call's owner or by the ticket's. Nobody has seen the ticket. */
@@ -24,25 +40,26 @@ export class HandOver implements CallHandOver {
   private state: State = { name: 'unconfirmed' };
 
   private constructor(
+    private readonly parts: HandOverParts,
     private readonly call: Call,
     private readonly holds: readonly Hold[],
     private readonly issued: Ticket,
   ) {}
 
   /** Throws, and leaves the call as it was, if its keys can't be handed over. */
-  static begin(call: Call, options: HandOverOptions = {}): HandOver {
+  static begin(parts: HandOverParts, call: Call, options: HandOverOptions = {}): HandOver {
     refuseUnknown('handOver', options, ['leaseMs']);
     const leaseMs = readInteger('leaseMs', options.leaseMs, DURATIONS.leaseMs);
-    checkCanTransfer(call.runtime);
+    checkCanTransfer(parts);
     const holds = call.holds.filter((hold) => hold.state === 'held');
     for (const hold of holds) checkHold(hold);
     checkNoTransaction(call);
 
     // A folded key goes into the ticket twice, which marks it.
     const keys = holds.flatMap(({ key, isNamed }) => (isNamed ? [key] : [key, key]));
-    const user = { keyPrefix: call.runtime.options.keyPrefix, label: call.settings.label };
+    const user = { keyPrefix: parts.keyPrefix, label: call.settings.label };
     const ticket = newTicket(keys, leaseMs ?? call.settings.leaseMs, user);
-    const handOver = new HandOver(call, holds, ticket);
+    const handOver = new HandOver(parts, call, holds, ticket);
     call.handOver = handOver;
     const now = performance.now();
     for (const hold of holds) hold.endForHandOver(now);
@@ -68,15 +85,15 @@ export class HandOver implements CallHandOver {
   }
 
   private async transferAll(): Promise<string> {
-    const { runtime } = this.call;
+    const { parts } = this;
     const { claim, text } = this.issued;
-    const deadline = performance.now() + 2 * runtime.options.commandTimeoutMs;
+    const deadline = performance.now() + 2 * parts.commandTimeoutMs;
     const mayRetry = (): boolean => performance.now() < deadline;
-    runtime.activity.begin();
+    parts.activity.begin();
     const answers = await Promise.all(
-      this.holds.map(({ key, lease }) => transfer(runtime, key, lease!.owner, claim, mayRetry)),
+      this.holds.map(({ key, lease }) => transfer(parts, key, lease!.owner, claim, mayRetry)),
     );
-    runtime.activity.end();
+    parts.activity.end();
 
     this.state = { name: 'unconfirmed' };
     const lost = this.holds[answers.indexOf(null)];
@@ -84,22 +101,23 @@ export class HandOver implements CallHandOver {
     const failed = answers.findIndex((answer) => answer instanceof StoreError);
     if (failed >= 0) throw unavailable(this.holds[failed]!.typed.key, answers[failed]);
     this.state = { name: 'done' };
-    for (const { lease } of this.holds) runtime.owners.unprotect(lease!.owner);
+    for (const { lease } of this.holds) parts.owners.unprotect(lease!.owner);
     return text;
   }
 
   private cancel(lostKey: string, reason: string): Error {
-    const { runtime, settings } = this.call;
+    const { parts } = this;
+    const { settings } = this.call;
     const { owner, leaseMs } = this.issued.claim;
     // The call's owner first: after that, a transfer that is still on its way changes nothing.
     const releases = this.holds.map(async ({ key, lease }) => {
-      runtime.owners.unprotect(lease!.owner);
-      await releaseGrant(runtime, key, lease!.owner, settings.leaseMs);
-      await releaseGrant(runtime, key, owner, leaseMs);
+      parts.owners.unprotect(lease!.owner);
+      await releaseGrant(parts, key, lease!.owner, settings.leaseMs);
+      await releaseGrant(parts, key, owner, leaseMs);
     });
     this.state = { name: 'cancelled', released: Promise.all(releases) };
     const loss = this.call.asTyped(lostBy(lostKey, settings, reason));
-    runtime.logger.warn(loss.message);
+    this.call.parts.logger.warn(loss.message);
     this.call.lose(loss);
     return loss;
   }
@@ -115,14 +133,14 @@ function checkHold({ typed: { key }, isRoot, nested, lease }: Hold): void {
 }
 
 /** The next holder could start before the commit. */
-function checkNoTransaction({ runtime, settings }: Call): void {
-  if (settings.allowInTransaction || !runtime.options.inTransaction?.()) return;
+function checkNoTransaction({ parts, settings }: Call): void {
+  if (settings.allowInTransaction || !parts.inTransaction?.()) return;
   throw new LockConfigError('handOver() was called inside a transaction. Commit first.');
 }
 
 export const REPEAT_AFTER_MS = 100;
 
-export function checkCanTransfer({ store }: Runtime): void {
+export function checkCanTransfer({ store }: HandOverParts): void {
   if (!store.transfer) throw unsupported('hand-over', 'transfer');
 }
 
@@ -131,7 +149,7 @@ export function checkCanTransfer({ store }: Runtime): void {
  * a repeat, so a failed request is sent again for as long as `mayRetry` says.
  */
 export async function transfer(
-  { store, timers }: Runtime,
+  { store, timers }: HandOverParts,
   key: string,
   from: string,
   to: Claim,
@@ -147,7 +165,7 @@ export async function transfer(
 
 /** Releases a grant that has no lease in this app, and repeats that if it fails. */
 export function releaseGrant(
-  { queues }: Runtime,
+  { queues }: HandOverParts,
   key: string,
   owner: string,
   leaseMs: number,

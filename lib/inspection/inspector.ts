@@ -4,21 +4,24 @@ import type { IdType } from '../core/options/call-options.js';
 import { foldedKeys, USER_PREFIX } from '../core/options/folded-keys.js';
 import { checkKey, RESERVED } from '../core/options/keys.js';
 import { badSetting } from '../core/options/values.js';
-import type { Runtime } from '../core/runtime.js';
+import type { KeyQueues } from '../core/queue/key-queues.js';
+import type { StoreConnection } from '../core/store.js';
 import { askStore, unavailable, unsupported } from '../core/support/failures.js';
-import { WINDOW_PREFIX } from '../jobs/run-windows.js';
+import { type RunWindows, WINDOW_PREFIX } from '../jobs/run-windows.js';
 
 type Window = NonNullable<LockInfo['window']>;
 
 /** What an operator does with locks, without holding one. */
 export class Inspector {
   constructor(
-    private readonly runtime: Runtime,
+    private readonly store: Pick<StoreConnection, 'inspect' | 'isLocked' | 'keys' | 'forceUnlock'>,
+    private readonly queues: Pick<KeyQueues, 'recheck' | 'addLocalFacts'>,
+    private readonly runWindows: RunWindows,
     private readonly defaultIdType: IdType | undefined,
   ) {}
 
   async isLocked(key: string, idType?: IdType): Promise<boolean> {
-    const { store } = this.runtime;
+    const { store } = this;
     for (const each of this.keysOf(key, idType)) {
       const answer = store.isLocked
         ? askStore(key, () => store.isLocked!(each))
@@ -51,7 +54,7 @@ export class Inspector {
 
   async forceUnlock(key: string, idType?: IdType): Promise<boolean> {
     const keys = [...this.keysOf(key, idType), WINDOW_PREFIX + key];
-    const { store, queues, runWindows } = this.runtime;
+    const { store, queues, runWindows } = this;
     if (!store.forceUnlock) throw unsupported('forceUnlock', 'forceUnlock');
     runWindows.forget(WINDOW_PREFIX + key);
     const freed = await Promise.all(
@@ -104,7 +107,7 @@ export class Inspector {
   }
 
   private async *pages(prefix: string, typed = prefix): AsyncIterable<string[]> {
-    const { store } = this.runtime;
+    const { store } = this;
     if (!store.keys) throw unsupported('list', 'keys');
     try {
       yield* store.keys(prefix);
@@ -114,7 +117,7 @@ export class Inspector {
   }
 
   private async describe(key: string, typed = key): Promise<LockInfo | null> {
-    const { store, queues } = this.runtime;
+    const { store, queues } = this;
     if (!store.inspect) throw unsupported('inspect, isLocked and list', 'inspect');
     const info = await askStore(typed, () => store.inspect!(key));
     return info && queues.addLocalFacts(info);

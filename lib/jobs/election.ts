@@ -1,16 +1,61 @@
-import { Call } from '../core/call/call.js';
+import { Call, type CallParts, detached } from '../core/call/call.js';
 import { runCall } from '../core/call/run-call.js';
-import type { Leadership, Lock } from '../core/lock.js';
-import type { CallSettings } from '../core/options/call-settings.js';
+import type { Lock } from '../core/lock.js';
+import type { JobOptions } from '../core/options/call-options.js';
+import {
+  CALLER_OPTIONS,
+  type CallSettings,
+  forJobs,
+  LEASE_OPTIONS,
+  resolveCallSettings,
+} from '../core/options/call-settings.js';
 import { quote } from '../core/options/keys.js';
-import type { Runtime } from '../core/runtime.js';
+import { refuseUnknown } from '../core/options/values.js';
 import { onAbort } from '../core/support/async.js';
 
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 30_000;
 
+/** One instance's candidacy in a leader election. */
+export interface Leadership {
+  readonly isLeader: boolean;
+  /** Withdraws, aborts a running term's signal, and resolves when that term has ended. */
+  stop(): Promise<void>;
+}
+
+/** `signal` stops the candidacy. `renew` and `maxHoldMs` do not come from the module's defaults. */
+export interface LeadOptions extends JobOptions {}
+
+/** A leader waits and leads for as long as it takes, whatever suits the app's short calls. */
+export function leadSettings(options: LeadOptions = {}, defaults: CallSettings): CallSettings {
+  refuseUnknown('options', options, [...LEASE_OPTIONS, ...CALLER_OPTIONS]);
+  return resolveCallSettings(options, { ...forJobs(defaults), waitMs: Infinity, onLost: 'throw' });
+}
+
+/** Stands for election until the caller stops that, or the app begins to close. */
+export function lead(
+  parts: CallParts,
+  key: string,
+  fn: (lock: Lock) => unknown,
+  settings: CallSettings,
+  closing: AbortSignal,
+): Leadership {
+  const election = new Election(parts, key, fn, settings);
+  const stop = (): void => void election.stop();
+  for (const signal of [closing, settings.signal]) {
+    if (signal?.aborted) stop();
+    else if (signal) void election.finished.then(onAbort(signal, stop));
+  }
+  return {
+    get isLeader() {
+      return election.isLeader;
+    },
+    stop: () => election.stop(),
+  };
+}
+
 /** Waits for a lock and runs the leader's work under it, again and again, until it is stopped. */
-export class Election implements Leadership {
+class Election implements Leadership {
   /** Settles when this instance neither leads nor waits any more. */
   readonly finished: Promise<void>;
   private readonly stopped = new AbortController();
@@ -19,13 +64,13 @@ export class Election implements Leadership {
   private pauseMs = FIRST_PAUSE_MS;
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly parts: CallParts,
     private readonly key: string,
     private readonly work: (lock: Lock) => unknown,
     settings: CallSettings,
   ) {
     const { signal } = this.stopped;
-    this.finished = runtime.detached(() => this.campaign({ ...settings, signal }));
+    this.finished = detached(parts, () => this.campaign({ ...settings, signal }));
   }
 
   get isLeader(): boolean {
@@ -37,14 +82,14 @@ export class Election implements Leadership {
     this.stopped.abort();
     call?.interrupt();
     // A leader that steps down from within its own work would wait for itself.
-    if (!call || !this.runtime.scopes.getStore()?.scope.isWithin(call.scope!)) await this.finished;
+    if (!call || !this.parts.scopes.getStore()?.scope.isWithin(call.scope!)) await this.finished;
   }
 
   private async campaign(settings: CallSettings): Promise<void> {
     const { signal } = this.stopped;
     while (!signal.aborted) {
       try {
-        const call = new Call(this.runtime, [this.key], settings, 'scoped');
+        const call = new Call(this.parts, [this.key], settings, 'scoped');
         await runCall(call, (lock) => this.lead(lock, call));
         this.pauseMs = FIRST_PAUSE_MS;
       } catch (error) {
@@ -70,7 +115,7 @@ export class Election implements Leadership {
     this.pauseMs = Math.min(this.pauseMs * 2, LONGEST_PAUSE_MS);
     const { message, stack } = error instanceof Error ? error : new Error(quote(error));
     const next = `Standing again in ${this.pauseMs} ms.`;
-    this.runtime.logger.error(`Leading ${quote(this.key)} failed. ${next} ${message}`, stack);
+    this.parts.logger.error(`Leading ${quote(this.key)} failed. ${next} ${message}`, stack);
   }
 
   private pause(): Promise<void> {

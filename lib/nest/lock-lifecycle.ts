@@ -1,10 +1,13 @@
-import { Inject, Injectable, Logger, Module } from '@nestjs/common';
-import type {
-  BeforeApplicationShutdown,
-  OnApplicationBootstrap,
-  OnApplicationShutdown,
-  OnModuleDestroy,
-  OnModuleInit,
+import {
+  type BeforeApplicationShutdown,
+  Inject,
+  Injectable,
+  Logger,
+  Module,
+  type OnApplicationBootstrap,
+  type OnApplicationShutdown,
+  type OnModuleDestroy,
+  type OnModuleInit,
 } from '@nestjs/common';
 import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import type { Locker } from '../core/locker.js';
@@ -12,8 +15,13 @@ import { createLockEngine, type LockEngine } from '../setup/lock-engine.js';
 import { attachToCustomProviders } from './decorators/attach-locks.js';
 import { idempotentMethodsOf } from './decorators/locked-method.js';
 import { LockConnections } from './lock-connections.js';
-import { hookTargetsIn, instancesIn, setDistance, watchLazyModules } from './nest-internals.js';
-import type { ModuleRecord } from './nest-internals.js';
+import {
+  hookTargetsIn,
+  instancesIn,
+  type ModuleRecord,
+  setDistance,
+  watchLazyModules,
+} from './nest-internals.js';
 
 const SILENT = { warn(): void {}, error(): void {} };
 
@@ -73,7 +81,7 @@ export class LockLifecycle {
 
   beginShutdown(module: object): void {
     this.stopping.push(module);
-    for (const { locker } of this.connections.engines) locker.beginShutdown();
+    for (const { locker } of this.connections.engines) locker.shutdown.begin();
   }
 
   /**
@@ -82,7 +90,7 @@ export class LockLifecycle {
    */
   startClock(module: object): void {
     if (module === this.stopping[0]) return;
-    for (const { locker } of this.connections.engines) locker.startShutdownClock();
+    for (const { locker } of this.connections.engines) locker.shutdown.startClock();
   }
 
   /** Our first module calls this before the app's `onApplicationShutdown` hooks, and our last after. */
@@ -90,7 +98,7 @@ export class LockLifecycle {
     const isFirst = module === this.stopping[0];
     // Those hooks close what holders need, and a holder on one connection may need another.
     if (isFirst ? this.appHasShutdownHooks() : this.connections.engines.length > 1) {
-      await this.onAll((locker) => locker.finishEarlierCalls());
+      await this.onAll((locker) => locker.shutdown.finishEarlierCalls());
     }
     // The hooks may still take locks, as a queue does while it drains.
     if (!isFirst) await this.onAll((locker) => locker.close());

@@ -11,9 +11,9 @@ export class LockService extends LockMethods {
   readonly idempotency: Idempotency;
 
   /** @internal */
-  constructor({ locker, fencing }: LockEngine) {
-    super(locker, fencing);
-    this.inspector = locker.inspector;
-    this.idempotency = fencing.idempotency;
+  constructor(engine: LockEngine) {
+    super(engine);
+    this.inspector = engine.inspector;
+    this.idempotency = engine.fencing.idempotency;
   }
 }

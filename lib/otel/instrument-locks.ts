@@ -1,5 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { LOCK_CHANNELS, type LockEvent, TICK_CHANNEL, type TickEvent } from '../core/events.js';
+import { LOCK_CHANNELS, type LockEvent } from '../core/events.js';
+import { TICK_CHANNEL, type TickEvent } from '../jobs/run-once.js';
 import { LockTelemetry } from './lock-telemetry.js';
 
 let stopRunning: (() => void) | undefined;

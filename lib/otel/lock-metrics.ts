@@ -5,7 +5,7 @@ import {
   type MeterProvider,
   metrics,
 } from '@opentelemetry/api';
-import { TICK_OUTCOMES, type TickEvent } from '../core/events.js';
+import { TICK_OUTCOMES, type TickEvent } from '../jobs/run-once.js';
 
 export const SCOPE = 'nestjs-distributed-lock';
 

@@ -1,6 +1,7 @@
 import { type Attributes, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
 import { LockError } from '../core/errors.js';
-import type { LockEvent, TickEvent } from '../core/events.js';
+import type { LockEvent } from '../core/events.js';
+import type { TickEvent } from '../jobs/run-once.js';
 import { LockMetrics, SCOPE, type Series } from './lock-metrics.js';
 
 /** Stands in for a missing template. The key would make one series per user. */

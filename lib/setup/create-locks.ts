@@ -1,8 +1,6 @@
-import { LockMethods } from './lock-methods.js';
 import type { LockLogger } from '../core/lock.js';
-import type { Locker } from '../core/locker.js';
-import type { Fencing } from '../fencing/fencing.js';
-import { createLockEngine } from './lock-engine.js';
+import { createLockEngine, type LockEngine } from './lock-engine.js';
+import { LockMethods } from './lock-methods.js';
 import type { DistributedLockOptions } from './module-options.js';
 
 const CONSOLE: LockLogger = {
@@ -12,20 +10,18 @@ const CONSOLE: LockLogger = {
 
 /** Locks without Nest. `createLocks` makes them. */
 export class Locks extends LockMethods implements AsyncDisposable {
-  readonly #locker: Locker;
-  readonly #fencing: Fencing | undefined;
+  readonly #engine: LockEngine;
 
   /** @internal */
-  constructor(locker: Locker, fencing?: Fencing) {
-    super(locker, fencing!);
-    this.#locker = locker;
-    this.#fencing = fencing;
+  constructor(engine: LockEngine) {
+    super(engine);
+    this.#engine = engine;
   }
 
   /** Checks that locks can be taken, and fenced. If not, it closes, and rejects with the cause. */
   async connect(): Promise<void> {
     try {
-      await Promise.all([this.#locker.connect(), this.#fencing?.start()]);
+      await Promise.all([this.#engine.locker.connect(), this.#engine.fencing.start()]);
     } catch (error) {
       await this.close();
       throw error;
@@ -34,7 +30,7 @@ export class Locks extends LockMethods implements AsyncDisposable {
 
   /** Waits up to `shutdownTimeoutMs` for holders, then leaves no connection or timer. */
   close(): Promise<void> {
-    return this.#locker.close();
+    return this.#engine.locker.close();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -44,6 +40,5 @@ export class Locks extends LockMethods implements AsyncDisposable {
 
 /** Takes the module's options. It connects on first use, or on `connect()`. */
 export function createLocks(options: DistributedLockOptions): Locks {
-  const { locker, fencing } = createLockEngine(options, CONSOLE, 'createLocks');
-  return new Locks(locker, fencing);
+  return new Locks(createLockEngine(options, CONSOLE, 'createLocks'));
 }

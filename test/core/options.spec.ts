@@ -1,11 +1,8 @@
 import { expect, test } from '@jest/globals';
 import { LockConfigError } from 'nestjs-distributed-lock';
-import {
-  defaultCallSettings,
-  leadSettings,
-  resolveCallSettings,
-  runOnceSettings,
-} from '../../lib/core/options/call-settings.js';
+import { defaultCallSettings, resolveCallSettings } from '../../lib/core/options/call-settings.js';
+import { leadSettings } from '../../lib/jobs/election.js';
+import { runOnceSettings } from '../../lib/jobs/run-once.js';
 import { newLocker } from './engine.js';
 
 test('a call waits 2 s for a renewed lease of 20 s', () => {

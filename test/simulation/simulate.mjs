@@ -22,7 +22,7 @@ export async function simulate(engine, seed, trace) {
   await clock.run(LIMIT_MS);
   process.off('unhandledRejection', onRejection);
   // An app that closed under running work keeps its storage, and each one slows every promise.
-  for (const { locks } of history.apps) locks.locker.runtime.scopes.disable();
+  for (const { locks } of history.apps) locks.engine.locker.callParts.scopes.disable();
 
   checkProgress(world);
   stopWatching();

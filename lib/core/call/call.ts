@@ -1,20 +1,45 @@
-import { AsyncResource } from 'node:async_hooks';
+import { type AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Channel } from 'node:diagnostics_channel';
 import { LockConfigError, LockError, type LockLostError, LockTimeoutError } from '../errors.js';
 import { channels, type LockEvent } from '../events.js';
 import { heldTooLong, type Lease, type LeaseHolder, lostBy } from '../lease/lease.js';
-import type { FenceTransaction } from '../lock.js';
+import type { FenceTransaction, HandOverOptions } from '../lock.js';
 import type { CallSettings } from '../options/call-settings.js';
 import { foldedKeys } from '../options/folded-keys.js';
 import { quote } from '../options/keys.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
-import type { Waiter, WaitRequest } from '../queue/wait-list.js';
-import type { Runtime } from '../runtime.js';
+import type { KeyQueues } from '../queue/key-queues.js';
+import type { Waiter, WaitListParts, WaitRequest } from '../queue/wait-list.js';
+import type { StoreConnection } from '../store.js';
+import type { Activity } from '../support/activity.js';
 import { unavailable, unsupported } from '../support/failures.js';
-import { CallbackTask, type Task } from '../support/scheduler.js';
+import type { RateLimitedLogger } from '../support/rate-limited-logger.js';
+import { CallbackTask, type Scheduler, type Task } from '../support/scheduler.js';
 import { NestedHolds, type NestedRequest } from './nested-holds.js';
-import { explainTimeout, holderOf, joinable, waitBehindHolder } from './reentry.js';
-import { NO_SCOPE, Scope } from './scope.js';
+import { NO_SCOPE, Scope, type ScopeContext, type ScopedHold } from './scope.js';
+
+/** What a call uses of its app's engine. It reaches the store only through the queues. */
+export interface CallParts extends WaitListParts {
+  /** Labels the engine's events. */
+  readonly name: string | undefined;
+  readonly strict: boolean;
+  readonly inTransaction: (() => boolean) | undefined;
+  /** Differs between engines, and between copies of the library. It shows in stack traces. */
+  readonly framePrefix: string;
+  readonly store: Pick<StoreConnection, 'supportsSharing'>;
+  readonly queues: Pick<KeyQueues, 'wait'>;
+  readonly scopes: AsyncLocalStorage<ScopeContext<Hold> | undefined>;
+  readonly expiries: Scheduler;
+  readonly activity: Activity;
+  readonly logger: RateLimitedLogger;
+  readonly guard: Guard;
+  readonly beginHandOver: (call: Call, options?: HandOverOptions) => CallHandOver;
+}
+
+/** Runs `fn` under no lock. */
+export function detached<T>({ scopes, guard }: CallParts, fn: () => T): T {
+  return scopes.run(undefined, () => guard.detached(fn));
+}
 
 /** A hand-over that has taken the call's keys from it. */
 export interface CallHandOver {
@@ -30,13 +55,13 @@ export class Call implements WaitRequest {
   /** In locking order. Those on folded keys are among them. */
   readonly holds: readonly Hold[];
   /** The scope that the call was made in. */
-  readonly enclosing: Scope | undefined;
+  readonly enclosing: Scope<Hold> | undefined;
   /** The reach of the scopes whose locks the call may join, if they are waiting for it. */
   readonly joinLimit: number = NO_SCOPE;
   /** An enclosing call holds one of the keys, and only the async stack can tell if it waits. */
   readonly mayJoinLater: boolean;
   /** The scope of the call's own work. A handle from `acquire` has none. */
-  scope: Scope | undefined;
+  scope: Scope<Hold> | undefined;
   /** Losing one key is losing them all. */
   loss: LockLostError | undefined;
   /** The loss is that this nested call, or one around it, ran past its `maxHoldMs`. */
@@ -52,25 +77,25 @@ export class Call implements WaitRequest {
 
   /** `keys` are distinct and in locking order. A ticket brings its own `folded` keys. */
   constructor(
-    readonly runtime: Runtime,
+    readonly parts: CallParts,
     keys: readonly string[],
     readonly settings: CallSettings,
     readonly kind: 'scoped' | 'handle',
     folded?: readonly string[],
   ) {
-    const context = runtime.scopes.getStore();
+    const context = parts.scopes.getStore();
     this.deadline = this.startedAt + settings.waitMs;
     this.enclosing = context?.scope.nearestOpen;
     this.permittedReach = context?.reach ?? NO_SCOPE;
     if (context && this.isReentrant) {
-      if (!runtime.options.strict) this.joinLimit = 0;
+      if (!parts.strict) this.joinLimit = 0;
       else if (context.isInReenter)
         this.joinLimit = Math.min(context.reach, context.scope.ownReach);
     }
-    if (this.enclosing) runtime.expiries.runDue(this.startedAt);
+    if (this.enclosing) parts.expiries.runDue(this.startedAt);
     this.holds = this.newHolds(keys, folded);
 
-    const holders = this.holds.map(({ key }) => joinable(this, key));
+    const holders = this.holds.map(({ key }) => this.joinable(key));
     const own = this.holds[holders.indexOf(undefined)];
     if (own) this.checkCanTake(own);
     for (const [i, holder] of holders.entries()) {
@@ -101,9 +126,20 @@ export class Call implements WaitRequest {
     return this.controller.signal;
   }
 
+  /** The hold on `key` that the call was made under, whether or not the call may join it. */
+  holderOf(key: string): Hold | undefined {
+    return this.enclosing?.nearestOpen?.find(key);
+  }
+
+  /** That hold, if the call may join it once the holder is known to wait. */
+  joinable(key: string): Hold | undefined {
+    const holder = this.joinLimit === NO_SCOPE ? undefined : this.holderOf(key);
+    return holder && holder.call.scope!.id >= this.joinLimit ? holder : undefined;
+  }
+
   /** Throws if a lock is gone already. The work must start in the same tick as this check. */
   begin(lastLease: Lease): void {
-    const { holds, runtime } = this;
+    const { holds, parts } = this;
     holds.at(-1)!.take(lastLease);
     const now = this.catchUp();
     for (const hold of holds) hold.lease!.verify(now);
@@ -117,28 +153,28 @@ export class Call implements WaitRequest {
     if (own) this.checkCanTake(own);
     if (this.kind === 'scoped') {
       const enclosing = this.enclosing?.nearestOpen;
-      this.scope = new Scope(holds, enclosing, this.permittedReach, framePrefix(runtime));
+      this.scope = new Scope(holds, enclosing, this.permittedReach, parts.framePrefix);
     }
     for (const hold of holds) hold.begin(now);
     // A root hold's lease keeps this limit itself, also for nested calls that outlive this one.
     if (this.settings.maxHoldMs < Infinity && !holds.some((hold) => hold.isRoot)) {
       this.holdLimit = new CallbackTask(() => this.overrun());
-      runtime.expiries.schedule(this.holdLimit, now + this.settings.maxHoldMs);
+      parts.expiries.schedule(this.holdLimit, now + this.settings.maxHoldMs);
     }
   }
 
   /** Gives back the keys that it did get, and returns the error to throw. */
   fail(error: unknown): unknown {
-    const explained = this.asTyped(explainTimeout(this, error));
-    for (const hold of this.holds) hold.fail(explained);
-    return explained;
+    const typed = this.asTyped(error);
+    for (const hold of this.holds) hold.fail(typed);
+    return typed;
   }
 
   /** Lets go of all the keys. Once the result has settled, `loss` is final. */
   exit(): unknown {
     const now = this.catchUp();
     this.scope!.close();
-    if (this.holdLimit) this.runtime.expiries.cancel(this.holdLimit);
+    if (this.holdLimit) this.parts.expiries.cancel(this.holdLimit);
     if (this.handOver) return this.handOver.finish();
     if (this.holds.length === 1) return this.holds[0]!.end(now);
     return Promise.all(this.holds.map(async (hold) => hold.end(now)));
@@ -169,7 +205,7 @@ export class Call implements WaitRequest {
   /** Brings `loss` up to date with the clock: after a blocked event loop, timers are too late. */
   catchUp(): number {
     const now = performance.now();
-    this.runtime.expiries.runDue(now);
+    this.parts.expiries.runDue(now);
     return now;
   }
 
@@ -207,7 +243,7 @@ export class Call implements WaitRequest {
 
   /** Runs `fn` in the caller's async context, but under no lock, whoever it is that calls this. */
   inContext(fn: () => void): void {
-    this.context.runInAsyncScope(() => this.runtime.detached(fn));
+    this.context.runInAsyncScope(() => detached(this.parts, fn));
   }
 
   private newHolds(keys: readonly string[], only: readonly string[] | undefined): Hold[] {
@@ -229,12 +265,12 @@ export class Call implements WaitRequest {
 
   /** Refuses a call for which it can't be safe to take this key from the store. */
   private checkCanTake({ typed: { key } }: Hold): void {
-    const { runtime, settings } = this;
-    if (settings.mode !== EXCLUSIVE && !runtime.store.supportsSharing) {
+    const { parts, settings } = this;
+    if (settings.mode !== EXCLUSIVE && !parts.store.supportsSharing) {
       throw unsupported('read locks and semaphores', 'supportsSharing');
     }
     if (this.kind === 'handle' || settings.allowInTransaction) return;
-    const isInTransaction: unknown = runtime.options.inTransaction?.();
+    const isInTransaction: unknown = parts.inTransaction?.();
     if (!isInTransaction) return;
     if (isInTransaction instanceof Promise) {
       throw new LockConfigError('inTransaction must return a boolean, not a promise.');
@@ -254,15 +290,10 @@ export class Call implements WaitRequest {
     if (!this.loss) {
       const error = lostBy(this.first.key, this.settings, heldTooLong(this.settings));
       this.lose(error);
-      this.inContext(() => this.runtime.logger.warn(error.message));
+      this.inContext(() => this.parts.logger.warn(error.message));
     }
     for (const { root } of this.holds) root.loseIfOnlyOverrunRemains();
   }
-}
-
-/** Differs between engines, and between copies of the library. It shows in stack traces. */
-function framePrefix({ owners }: Runtime): string {
-  return `lockHolder_${owners.appId.slice(0, 8)}_`;
 }
 
 let holdCount = 0;
@@ -272,17 +303,16 @@ let holdCount = 0;
  * of an enclosing call's hold, its parent. The lease ends with the last hold that uses it.
  */
 export class Hold implements LeaseHolder {
-  /** `taken`: it has the lease, but its call still waits for other keys. */
-  state: 'waiting' | 'taken' | 'held' | 'ended' = 'waiting';
+  state: ScopedHold['state'] = 'waiting';
   lease: Lease | undefined;
   /** A copy, since the lease takes a new token when it is passed on. */
   token = 0;
   /** When a parent ends first, its own parent takes over. So this is a running hold, or the root. */
   parent: Hold | undefined;
-  nested: NestedHolds | undefined;
+  nested: NestedHolds<Hold> | undefined;
   root: Hold = this;
   /** A nested hold's place among its siblings. */
-  waiter: Waiter<NestedRequest> | undefined;
+  waiter: Waiter<NestedRequest<Hold>> | undefined;
 
   /** The hold that the caller knows this one by. It is another if this one is on a folded key. */
   typed: Hold = this;
@@ -309,8 +339,8 @@ export class Hold implements LeaseHolder {
     return this.root === this;
   }
 
-  nestedHolds(): NestedHolds {
-    return (this.nested ??= new NestedHolds(this));
+  nestedHolds(): NestedHolds<Hold> {
+    return (this.nested ??= new NestedHolds<Hold>(this.call.parts, this));
   }
 
   /** Makes this a nested hold. From now on it keeps the parent's lease alive. */
@@ -328,7 +358,7 @@ export class Hold implements LeaseHolder {
   wait(): Promise<Lease> {
     const { call, key, parent } = this;
     if (parent) return parent.nestedHolds().wait(this);
-    return holderOf(call, key) ? waitBehindHolder(this) : call.runtime.queues.wait(key, call);
+    return call.parts.queues.wait(key, call);
   }
 
   /** Ends a nested hold's wait for its siblings, if it is waiting for them. */
@@ -437,7 +467,7 @@ export class Hold implements LeaseHolder {
       mode: mode.access,
       reentered: !this.isRoot,
     };
-    const { name } = this.call.runtime.options;
+    const { name } = this.call.parts;
     if (name) event.connection = name;
     channel.publish(Object.assign(event, details));
   }

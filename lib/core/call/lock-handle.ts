@@ -1,4 +1,3 @@
-import { HandOver } from '../../hand-over/hand-over.js';
 import { LockConfigError, LockError, LockNotHeldError } from '../errors.js';
 import type { FenceTransaction, HandOverOptions, Lock } from '../lock.js';
 import { DURATIONS } from '../options/call-settings.js';
@@ -6,9 +5,8 @@ import { foldedKeys } from '../options/folded-keys.js';
 import { quote } from '../options/keys.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
 import { badSetting, readInteger } from '../options/values.js';
-import type { Runtime } from '../runtime.js';
 import { unavailable } from '../support/failures.js';
-import type { Call, Hold } from './call.js';
+import type { Call, CallParts, Hold } from './call.js';
 import type { Scope } from './scope.js';
 
 /** The caller's view of a hold. The engine stays out of reach, and out of logs and JSON. */
@@ -64,13 +62,13 @@ export class LockHandle implements Lock {
   async fence(tx: FenceTransaction): Promise<void> {
     const { call, state, isReleased } = this.#hold;
     if (state !== 'held' || isReleased) throw this.#notHeld();
-    await fenceHolds(call.runtime, tx, call.holds);
+    await fenceHolds(call.parts, tx, call.holds);
   }
 
   async handOver(options?: HandOverOptions): Promise<string> {
     const { call } = this.#hold;
     if (!call.handOver) this.assertHeld();
-    return (call.handOver ?? HandOver.begin(call, options)).ticket();
+    return (call.handOver ?? call.parts.beginHandOver(call, options)).ticket();
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -89,8 +87,8 @@ export class LockHandle implements Lock {
 }
 
 /** The innermost hold that the running code is under, on `key` if that is given. */
-export function currentHold(runtime: Runtime, key?: string): Hold {
-  const scope = ownScope(runtime, 'current()')?.nearestOpen;
+export function currentHold(parts: CallParts, key?: string): Hold {
+  const scope = ownScope(parts, 'current()')?.nearestOpen;
   const hold = scope && (key === undefined ? innermost(scope) : findAnySpelling(scope, key));
   if (!scope || !hold) {
     const lock = key === undefined ? 'a lock' : `lock ${quote(key)}`;
@@ -101,19 +99,19 @@ export function currentHold(runtime: Runtime, key?: string): Hold {
   const { label } = hold.call.settings;
   const topic = `current ${label}`;
   const other =
-    runtime.hasWarned(topic) && !runtime.options.strict ? undefined : scope.otherKey(hold.key);
+    parts.logger.hasWarned(topic) && !parts.strict ? undefined : scope.otherKey(hold.key);
   if (other === undefined) return hold;
   const message =
     `${quote(label)} called current() under several keys, such as ${quote(hold.key)} and ` +
     `${quote(other)}, and each has its own token. Use current(key), or fence(tx) for all of them.`;
-  if (runtime.options.strict) throw new LockConfigError(message);
-  runtime.warnOnce(topic, message);
+  if (parts.strict) throw new LockConfigError(message);
+  parts.logger.warnOnce(topic, message);
   return hold;
 }
 
 /** Fences every lock that the running code is under. */
-export async function fenceScope(runtime: Runtime, tx: FenceTransaction): Promise<void> {
-  const scope = ownScope(runtime, 'fence(tx)');
+export async function fenceScope(parts: CallParts, tx: FenceTransaction): Promise<void> {
+  const scope = ownScope(parts, 'fence(tx)');
   // If the innermost call has let go, fencing only the locks around it would pass for protection.
   if (!scope?.holds.some((hold) => hold.state === 'held')) {
     throw new LockNotHeldError(
@@ -122,12 +120,12 @@ export async function fenceScope(runtime: Runtime, tx: FenceTransaction): Promis
         'acquire has lock.fence(tx).',
     );
   }
-  await fenceHolds(runtime, tx, scope.running());
+  await fenceHolds(parts, tx, scope.running());
 }
 
 /** A lock that is known to be lost is fenced all the same: the database decides. */
 async function fenceHolds(
-  runtime: Runtime,
+  parts: CallParts,
   tx: FenceTransaction,
   holds: Iterable<Hold>,
 ): Promise<void> {
@@ -147,7 +145,7 @@ async function fenceHolds(
   }
   const inKeyOrder = [...exclusive.keys()].sort().map((key) => exclusive.get(key)!);
   try {
-    await runtime.options.guard?.fence(tx, inKeyOrder);
+    await parts.guard.fence(tx, inKeyOrder);
   } catch (error) {
     const hold = error instanceof LockError && exclusive.get(error.key!);
     throw hold ? hold.call.asTyped(error) : error;
@@ -155,8 +153,8 @@ async function fenceHolds(
 }
 
 /** The scope in the async context, unless the running code is seen to be another holder's. */
-function ownScope(runtime: Runtime, method: string): Scope | undefined {
-  const scope = runtime.scopes.getStore()?.scope;
+function ownScope(parts: CallParts, method: string): Scope<Hold> | undefined {
+  const scope = parts.scopes.getStore()?.scope;
   if (!scope?.isBorrowed()) return scope;
   throw new LockNotHeldError(
     `${method} was called by one holder in the async context of another, as happens in a shared ` +
@@ -164,12 +162,12 @@ function ownScope(runtime: Runtime, method: string): Scope | undefined {
   );
 }
 
-function innermost(scope: Scope): Hold | undefined {
+function innermost(scope: Scope<Hold>): Hold | undefined {
   for (const hold of scope.running()) if (hold.isNamed) return hold;
   return undefined;
 }
 
-function findAnySpelling(scope: Scope, key: string): Hold | undefined {
+function findAnySpelling(scope: Scope<Hold>, key: string): Hold | undefined {
   const hold = scope.find(key);
   if (hold?.isNamed) return hold;
   const [folded] = foldedKeys(key);

@@ -1,51 +1,75 @@
-import { LockConfigError, LockTimeoutError } from '../errors.js';
+import { LockConfigError, type LockLostError, LockTimeoutError } from '../errors.js';
 import type { Lease } from '../lease/lease.js';
+import type { CallSettings } from '../options/call-settings.js';
 import { quote } from '../options/keys.js';
 import { EXCLUSIVE, sameMode } from '../options/lock-mode.js';
 import {
   type Waiter,
   WaitList,
   type WaitListEvents,
+  type WaitListParts,
   type WaitRequest,
 } from '../queue/wait-list.js';
 import { timedOut } from '../support/failures.js';
 import { CallbackTask } from '../support/scheduler.js';
-import type { Call, Hold } from './call.js';
+import type { Scope, ScopedHold } from './scope.js';
 
-export interface NestedRequest extends WaitRequest {
-  readonly hold: Hold;
+/** What nesting needs of a hold, and below of its call. `Hold` and `Call` explain the members. */
+interface NestedHold<H extends NestedHold<H>> extends ScopedHold {
+  readonly call: NestedCall<H>;
+  readonly root: H;
+  readonly lease: Lease | undefined;
+  parent: H | undefined;
+  nested: NestedHolds<H> | undefined;
+  waiter: Waiter<NestedRequest<H>> | undefined;
+  nestedHolds(): NestedHolds<H>;
+  take(lease: Lease): void;
+}
+
+interface NestedCall<H extends NestedHold<H>> extends WaitRequest {
+  readonly holds: readonly H[];
+  readonly enclosing: Scope<H> | undefined;
+  readonly loss: LockLostError | undefined;
+  readonly hasOverrun: boolean;
+}
+
+export interface NestedRequest<H> extends WaitRequest {
+  readonly hold: H;
 }
 
 /**
  * The holds that have re-entered one parent. They run one at a time, since parallel nested calls
  * can lose an update just as strangers can. Only under a read lock without a limit do they share.
  */
-export class NestedHolds implements WaitListEvents<NestedRequest> {
-  readonly waiters: WaitList<NestedRequest>;
+export class NestedHolds<H extends NestedHold<H>> implements WaitListEvents<NestedRequest<H>> {
+  readonly waiters: WaitList<NestedRequest<H>>;
   /** Those that run, those that wait here, and those whose call still waits for an earlier key. */
-  private readonly holds = new Set<Hold>();
-  private readonly admitted = new Set<Hold>();
+  private readonly holds = new Set<H>();
+  private readonly admitted = new Set<H>();
 
-  constructor(private readonly parent: Hold) {
-    this.waiters = new WaitList(parent.call.runtime, this);
+  constructor(
+    private readonly parts: WaitListParts,
+    private readonly parent: H,
+  ) {
+    this.waiters = new WaitList(parts, this);
   }
 
   get size(): number {
     return this.holds.size;
   }
 
-  toArray(): Hold[] {
+  toArray(): H[] {
     return [...this.holds];
   }
 
-  add(hold: Hold): void {
+  add(hold: H): void {
     this.holds.add(hold);
     hold.parent = this.parent;
   }
 
   /** Throws if the hold can't enter at all. */
-  wait(hold: Hold): Promise<Lease> {
-    const { settings, deadline, loss, runtime } = hold.call;
+  wait(hold: H): Promise<Lease> {
+    const { settings, deadline, loss } = hold.call;
     if (loss) throw loss;
     const { mode } = this.lease.settings;
     if (mode !== EXCLUSIVE && !sameMode(mode, settings.mode)) throw needsStrongerLock(hold.key);
@@ -57,12 +81,12 @@ export class NestedHolds implements WaitListEvents<NestedRequest> {
     if (waiter.list && settings.waitMs === 0) this.onDeadline(waiter);
     // A moment later, so that calls which only start a nested call and return have ended.
     const check = new CallbackTask(() => refuseIfDeadlocked(waiter));
-    if (waiter.list) runtime.timers.schedule(check, performance.now() + 1);
+    if (waiter.list) this.parts.timers.schedule(check, performance.now() + 1);
     return waiter.promise;
   }
 
   /** The hold's own nested holds take its place, so ended holds never form a chain. */
-  remove(hold: Hold): void {
+  remove(hold: H): void {
     this.holds.delete(hold);
     this.admitted.delete(hold);
     const { nested } = hold;
@@ -75,14 +99,14 @@ export class NestedHolds implements WaitListEvents<NestedRequest> {
     this.admitWaiters();
   }
 
-  onDeadline(waiter: Waiter<NestedRequest>): void {
+  onDeadline(waiter: Waiter<NestedRequest<H>>): void {
     const [sibling] = this.admitted;
     const holder = { owner: this.lease.owner, label: sibling?.call.settings.label };
     this.waiters.refuse(waiter, timedOut(this.parent.key, waiter.request.settings.waitMs, holder));
   }
 
   /** The call of the first hold, if every hold's call has run past its `maxHoldMs`. */
-  firstIfAllOverran(): Call | undefined {
+  firstIfAllOverran(): NestedCall<H> | undefined {
     for (const { call } of this.holds) if (!call.hasOverrun) return undefined;
     return this.holds.values().next().value?.call;
   }
@@ -102,9 +126,10 @@ export class NestedHolds implements WaitListEvents<NestedRequest> {
   }
 }
 
-function refuseIfDeadlocked(waiter: Waiter<NestedRequest>): void {
+function refuseIfDeadlocked<H extends NestedHold<H>>(waiter: Waiter<NestedRequest<H>>): void {
   const { hold } = waiter.request;
-  if (waiter.list && waitsForItself(hold.call)) waiter.list.refuse(waiter, deadlockError(hold));
+  if (waiter.list && waitsForItself(hold.call))
+    waiter.list.refuse(waiter, deadlockError(hold.key, hold.call.settings));
 }
 
 function needsStrongerLock(key: string): LockConfigError {
@@ -118,7 +143,7 @@ function needsStrongerLock(key: string): LockConfigError {
  * Whether a waiting nested call is what keeps its own key busy. A call is taken to wait for the calls
  * made inside it, and while it waits, so do the siblings that queue behind it for any of its keys.
  */
-function waitsForItself(call: Call): boolean {
+function waitsForItself<H extends NestedHold<H>>(call: NestedCall<H>): boolean {
   const blocked = new Set([call]);
   // A set's iterator also visits what is added on the way.
   for (const current of blocked) {
@@ -135,9 +160,9 @@ function waitsForItself(call: Call): boolean {
   return false;
 }
 
-function deadlockError({ key, call }: Hold): LockTimeoutError {
+function deadlockError(key: string, { label }: CallSettings): LockTimeoutError {
   const message =
-    `Lock ${quote(key)} can't be re-entered by ${quote(call.settings.label)}: that would deadlock ` +
+    `Lock ${quote(key)} can't be re-entered by ${quote(label)}: that would deadlock ` +
     `with a parallel nested call, which holds it and waits for a key of this one. Take the keys in ` +
     `one nested call, or in the same order in both.`;
   return new LockTimeoutError(message, { key });

@@ -1,9 +1,8 @@
 import { LockTimeoutError } from '../errors.js';
 import type { Lease } from '../lease/lease.js';
 import { quote } from '../options/keys.js';
-import type { Runtime } from '../runtime.js';
 import { CallbackTask } from '../support/scheduler.js';
-import type { Call, Hold } from './call.js';
+import type { Call, CallParts, Hold } from './call.js';
 import { NO_SCOPE, type Scope } from './scope.js';
 
 // A call joins an enclosing call's lock only if that call is waiting for it. Either the async stack
@@ -17,12 +16,12 @@ const LONGEST_PAUSE_MS = 1000;
 const SUSPICIOUS_WAIT_MS = 3000;
 
 /** Runs `fn` with permission to join the locks of the calls that wait for it, until it settles. */
-export async function reenter<T>(runtime: Runtime, fn: () => T | PromiseLike<T>): Promise<T> {
-  const context = runtime.scopes.getStore();
+export async function reenter<T>(parts: CallParts, fn: () => T | PromiseLike<T>): Promise<T> {
+  const context = parts.scopes.getStore();
   const scope = context?.scope.nearestOpen;
   if (!context || !scope) return fn();
   // Under `strict`, a permission passes only through calls that had one themselves.
-  const wanted = runtime.options.strict ? scope.id : scope.outermostId;
+  const wanted = parts.strict ? scope.id : scope.outermostId;
   let { reach } = context;
   // No stack shows what a subscriber waits for, so under an Observable the context has to do.
   if (scope.isSubscription && !scope.isBorrowed()) reach = Math.min(reach, scope.ownReach);
@@ -31,21 +30,21 @@ export async function reenter<T>(runtime: Runtime, fn: () => T | PromiseLike<T>)
     reach = Math.min(reach, scope.reachOfWaiting(wanted));
     if (reach <= wanted) break;
   }
-  return permit(runtime, scope, reach, fn);
+  return permit(parts, scope, reach, fn);
 }
 
 /** As `reenter`, for the library's own steps, of which it is known that `holder` waits for them. */
 export function permitFor<T>(holder: Call, fn: () => Promise<T>): Promise<T> {
-  const { runtime } = holder;
-  const [own, current] = [holder.scope!, runtime.scopes.getStore()?.scope];
+  const { parts } = holder;
+  const [own, current] = [holder.scope!, parts.scopes.getStore()?.scope];
   if (!own.isOpen) return fn();
-  return permit(runtime, current?.isWithin(own) ? current : own, own.ownReach, fn);
+  return permit(parts, current?.isWithin(own) ? current : own, own.ownReach, fn);
 }
 
 /** Lets the calls that `fn` makes join `scope` and those around it, out to the one with id `reach`. */
 async function permit<T>(
-  { scopes }: Runtime,
-  scope: Scope,
+  { scopes }: CallParts,
+  scope: Scope<Hold>,
   reach: number,
   fn: () => T | PromiseLike<T>,
 ): Promise<T> {
@@ -58,22 +57,11 @@ async function permit<T>(
   }
 }
 
-/** The hold on `key` that the call was made under, whether or not the call may join it. */
-export function holderOf(call: Call, key: string): Hold | undefined {
-  return call.enclosing?.nearestOpen?.find(key);
-}
-
-/** That hold, if the call may join it once the holder is known to wait. */
-export function joinable(call: Call, key: string): Hold | undefined {
-  const holder = call.joinLimit === NO_SCOPE ? undefined : holderOf(call, key);
-  return holder && holder.call.scope!.id >= call.joinLimit ? holder : undefined;
-}
-
 /** Joins the locks of the holders that await the call from its start. */
 export async function joinWaitingHolders(call: Call): Promise<void> {
   for (const count of MICROTASKS_BEFORE_LOOKS) {
     await microtasks(count);
-    const holds = call.holds.filter((hold) => hold.isRoot && joinable(call, hold.key));
+    const holds = call.holds.filter((hold) => hold.isRoot && call.joinable(hold.key));
     const awaited = awaitedHolds(call, holds);
     for (const [hold, holder] of awaited) hold.join(holder);
     if (awaited.length === holds.length) return;
@@ -83,27 +71,27 @@ export async function joinWaitingHolders(call: Call): Promise<void> {
 /** Queues for a key that an enclosing call holds, and joins if that call begins to wait meanwhile. */
 export async function waitBehindHolder(hold: Hold): Promise<Lease> {
   const { call, key } = hold;
-  const { runtime, settings, deadline } = call;
+  const { parts, settings, deadline } = call;
   const leave = new AbortController();
   const signal = settings.signal ? AbortSignal.any([settings.signal, leave.signal]) : leave.signal;
   const request = { settings: { ...settings, signal }, deadline, isUnderLock: true };
-  const queued = runtime.queues.wait(key, request);
+  const queued = parts.queues.wait(key, request);
 
   let wake: () => void;
   let isOver = false;
   const pause = new CallbackTask(() => wake());
   const end = (): void => {
     isOver = true;
-    runtime.timers.cancel(pause);
+    parts.timers.cancel(pause);
     wake();
   };
   queued.then(end, end);
   for (;;) {
-    runtime.timers.schedule(pause, nextLookAt(call));
+    parts.timers.schedule(pause, nextLookAt(call));
     await new Promise<void>((resolve) => (wake = resolve));
-    const holder = holderOf(call, key);
+    const holder = call.holderOf(key);
     if (isOver || !holder) return queued;
-    if (joinable(call, key) && awaitedHolds(call, [hold]).length > 0) {
+    if (call.joinable(key) && awaitedHolds(call, [hold]).length > 0) {
       leave.abort();
       // The queue may have let it in during this very tick.
       queued.then((lease) => lease.release(() => true), end);
@@ -122,7 +110,7 @@ export function explainTimeout(call: Call, error: unknown): unknown {
   if (!(error instanceof LockTimeoutError)) return error;
   const { key } = error;
   const hasQueued = call.holds.some((hold) => hold.key === key && hold.isRoot);
-  const holder = hasQueued ? holderOf(call, key!) : undefined;
+  const holder = hasQueued ? call.holderOf(key!) : undefined;
   if (!holder) return error;
   const explained = new LockTimeoutError(`${error.message} ${cure(call, holder)}`, { key });
   // A 409 is not logged, and this one would come on every request. A call that can never join and
@@ -134,7 +122,7 @@ export function explainTimeout(call: Call, error: unknown): unknown {
 /** Those of the holds whose holder is waiting for the running function, each with that holder. */
 function awaitedHolds(call: Call, holds: readonly Hold[]): [Hold, Hold][] {
   if (holds.length === 0) return [];
-  const pairs = holds.map((hold): [Hold, Hold] => [hold, holderOf(call, hold.key)!]);
+  const pairs = holds.map((hold): [Hold, Hold] => [hold, call.holderOf(hold.key)!]);
   const ids = pairs.map(([, holder]) => holder.call.scope!.id);
   const reach = call.enclosing!.reachOfWaiting(Math.min(...ids));
   return pairs.filter((_, i) => ids[i]! >= reach);
@@ -147,8 +135,8 @@ function nextLookAt({ startedAt, deadline }: Call): number {
   return now < deadline - 2 ? Math.min(next, deadline - 2) : next;
 }
 
-function warn({ runtime, settings }: Call, message: string): void {
-  runtime.warnOnce(`reenter ${settings.label}`, message);
+function warn({ parts, settings }: Call, message: string): void {
+  parts.logger.warnOnce(`reenter ${settings.label}`, message);
 }
 
 function cure(call: Call, holder: Hold): string {
@@ -162,7 +150,7 @@ function cure(call: Call, holder: Hold): string {
   const where =
     'The holder must itself await reenter, so put it around a transaction, a callback or an ' +
     'Observable, not inside one.';
-  return call.runtime.options.strict
+  return call.parts.strict
     ? `${behind}. To join that lock under strict, make this call, and each locked call on the way ` +
         `to it, inside locks.reenter(() => …). ${where}`
     : `${behind}, which was not seen to await it. If it does, make the call inside ` +

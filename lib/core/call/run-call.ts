@@ -3,9 +3,9 @@ import { LockConfigError, LockLostError, StaleTokenError } from '../errors.js';
 import type { Lease } from '../lease/lease.js';
 import type { Lock } from '../lock.js';
 import { quote } from '../options/keys.js';
-import type { Call, Outcome } from './call.js';
+import type { Call, Hold, Outcome } from './call.js';
 import { LockHandle } from './lock-handle.js';
-import { joinWaitingHolders } from './reentry.js';
+import { explainTimeout, joinWaitingHolders, waitBehindHolder } from './reentry.js';
 
 /** Gets a call its keys, and resolves with the last one's lease. */
 export type Acquire = (call: Call) => Promise<Lease>;
@@ -16,13 +16,13 @@ export async function runCall<T>(
   work: (first: Lock) => T | PromiseLike<T>,
   acquire: Acquire = takeKeys,
 ): Promise<T> {
-  const { activity, scopes, options } = call.runtime;
+  const { activity, scopes, guard } = call.parts;
   try {
     call.begin(await acquire(call));
   } catch (error) {
-    throw call.fail(error);
+    throw call.fail(explainTimeout(call, error));
   }
-  const guarded = options.guard?.watch(call);
+  const guarded = guard.watch(call);
   // A query builder starts only when its `then` is called, so that happens in the scope too.
   const start = (): Promise<T> => call.scope!.awaitWork(() => work(new LockHandle(call.first)));
   let outcome: Outcome<T>;
@@ -74,7 +74,7 @@ export async function openHandle(call: Call, acquire: Acquire = takeKeys): Promi
   try {
     call.begin(await acquire(call));
   } catch (error) {
-    throw call.fail(error);
+    throw call.fail(explainTimeout(call, error));
   }
   return new LockHandle(call.first);
 }
@@ -95,7 +95,11 @@ async function joinAndTake(call: Call): Promise<Lease> {
 }
 
 function takeInOrder(call: Call): Promise<Lease> {
-  return call.holds.length === 1 ? call.holds[0]!.wait() : takeSeveral(call);
+  return call.holds.length === 1 ? waitFor(call.holds[0]!) : takeSeveral(call);
+}
+
+function waitFor(hold: Hold): Promise<Lease> {
+  return !hold.parent && hold.call.holderOf(hold.key) ? waitBehindHolder(hold) : hold.wait();
 }
 
 async function takeSeveral(call: Call): Promise<Lease> {
@@ -103,7 +107,7 @@ async function takeSeveral(call: Call): Promise<Lease> {
   let batchSize = MAX_KEYS_AT_ONCE;
   for (const [i, hold] of holds.entries()) {
     if (hold.lease) continue;
-    hold.take(await hold.wait());
+    hold.take(await waitFor(hold));
     if (holds.length - i <= FEW_KEYS) continue;
     // What follows a busy key is given back, so where many are busy, fewer are tried.
     const kept = await takeFreeKeys(call, i + 1, batchSize);
@@ -122,7 +126,7 @@ async function takeFreeKeys(call: Call, from: number, count: number): Promise<nu
     deadline: Math.min(performance.now(), call.deadline),
     isUnderLock: call.isUnderLock,
   };
-  const { queues } = call.runtime;
+  const { queues } = call.parts;
   const tries = await Promise.allSettled(holds.map(async ({ key }) => queues.wait(key, once)));
   let kept = 0;
   for (const [i, attempt] of tries.entries()) {

@@ -1,5 +1,3 @@
-import type { Hold } from './call.js';
-
 // Ids rise from the outside in. So one id, a "reach", stands for a scope and all those within it.
 
 /** The reach that covers no scope. */
@@ -10,9 +8,17 @@ const MAX_FRESH_SCOPES = 16;
 
 let scopeCount = 0;
 
+/** What a scope needs to know of a hold. */
+export interface ScopedHold {
+  readonly key: string;
+  /** `taken`: it has the lease, but its call still waits for other keys. */
+  readonly state: 'waiting' | 'taken' | 'held' | 'ended';
+  readonly isNamed: boolean;
+}
+
 /** What `AsyncLocalStorage` carries: a scope, and what `reenter` has permitted there. */
-export interface ScopeContext {
-  readonly scope: Scope;
+export interface ScopeContext<H extends ScopedHold> {
+  readonly scope: Scope<H>;
   /** Calls may join these scopes' locks, awaited or not. */
   readonly reach: number;
   readonly isInReenter: boolean;
@@ -22,8 +28,8 @@ export interface ScopeContext {
  * The locks that a function runs under: those of its own call, and those of the enclosing scopes.
  * A closed scope keeps nothing alive, and a look-up does not get slower with depth.
  */
-export class Scope implements ScopeContext {
-  readonly scope: Scope = this;
+export class Scope<H extends ScopedHold> implements ScopeContext<H> {
+  readonly scope: Scope<H> = this;
   readonly reach = NO_SCOPE;
   readonly isInReenter = false;
   readonly id = ++scopeCount;
@@ -37,13 +43,13 @@ export class Scope implements ScopeContext {
   /** What the last look from this scope saw. It keeps looks at a far holder from costing more. */
   seenReach = NO_SCOPE;
   /** This call's holds by key, and those that earlier look-ups found further out. */
-  private known: Map<string, Hold> | undefined;
+  private known: Map<string, H> | undefined;
   /** For each key, how many open scopes under the same outermost one hold it. Set on first nesting. */
   private keyCounts: Map<string, number> | undefined;
 
   constructor(
-    public holds: readonly Hold[],
-    private parent: Scope | undefined,
+    public holds: readonly H[],
+    private parent: Scope<H> | undefined,
     permittedReach: number,
     /** Starts the names of one engine's functions on the async stack. */
     private readonly framePrefix: string,
@@ -57,11 +63,11 @@ export class Scope implements ScopeContext {
   }
 
   /** This scope, or else the nearest one around it, that is still open. */
-  get nearestOpen(): Scope | undefined {
+  get nearestOpen(): Scope<H> | undefined {
     return this.isOpen ? this : this.enclosing;
   }
 
-  get enclosing(): Scope | undefined {
+  get enclosing(): Scope<H> | undefined {
     while (this.parent && !this.parent.isOpen) this.parent = this.parent.parent;
     return this.parent;
   }
@@ -118,7 +124,7 @@ export class Scope implements ScopeContext {
   }
 
   /** The innermost running hold on `key`. Only for an open scope. */
-  find(key: string): Hold | undefined {
+  find(key: string): H | undefined {
     if (this.keyCounts && !this.keyCounts.has(key)) return undefined;
     let hold = this.lookUp(key);
     for (let outer = this.enclosing; outer && !hold; outer = outer.enclosing) {
@@ -129,7 +135,7 @@ export class Scope implements ScopeContext {
   }
 
   /** Every running hold, innermost first. */
-  *running(): Generator<Hold, undefined> {
+  *running(): Generator<H, undefined> {
     for (let scope = this.nearestOpen; scope; scope = scope.enclosing) {
       for (const hold of scope.holds) if (hold.state === 'held') yield hold;
     }
@@ -142,7 +148,7 @@ export class Scope implements ScopeContext {
     return undefined;
   }
 
-  isWithin(other: Scope): boolean {
+  isWithin(other: Scope<H>): boolean {
     let scope = this.nearestOpen;
     while (scope && scope !== other) scope = scope.enclosing;
     return scope !== undefined;
@@ -152,7 +158,7 @@ export class Scope implements ScopeContext {
     return this.framePrefix + this.id;
   }
 
-  private lookUp(key: string): Hold | undefined {
+  private lookUp(key: string): H | undefined {
     this.known ??= new Map(this.holds.map((hold) => [hold.key, hold]));
     const hold = this.known.get(key);
     return hold?.state === 'held' ? hold : undefined;

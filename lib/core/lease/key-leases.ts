@@ -1,9 +1,14 @@
 import type { CallSettings } from '../options/call-settings.js';
 import { EXCLUSIVE } from '../options/lock-mode.js';
-import type { Runtime } from '../runtime.js';
-import type { StoreError } from '../store.js';
+import type { StoreConnection, StoreError } from '../store.js';
 import { asStoreError, callStore } from '../support/failures.js';
-import { type Grant, KEY_REMOVED, Lease } from './lease.js';
+import { type Grant, KEY_REMOVED, Lease, type LeaseGroup, type LeaseParts } from './lease.js';
+import type { Retries } from './retries.js';
+
+export interface KeyLeasesParts extends LeaseParts {
+  readonly store: LeaseParts['store'] & Pick<StoreConnection, 'release'>;
+  readonly retries: Retries;
+}
 
 /** What the key's queue does about its leases. */
 export interface LeaseEvents {
@@ -16,14 +21,14 @@ export interface LeaseEvents {
 }
 
 /** One app's grants on one key: its live leases, and the releases that are not yet answered. */
-export class KeyLeases {
+export class KeyLeases implements LeaseGroup {
   /** The app has one exclusive lease, or any number of shared ones, by owner. */
   exclusive: Lease | undefined;
   private shared: Map<string, Lease> | undefined;
   private readonly releasing: string[] = [];
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly parts: KeyLeasesParts,
     readonly key: string,
     private readonly events: LeaseEvents,
   ) {}
@@ -48,7 +53,7 @@ export class KeyLeases {
   }
 
   add(settings: CallSettings, grant: Grant): Lease {
-    const lease = new Lease(this.runtime, this, settings, grant);
+    const lease = new Lease(this.parts, this, settings, grant);
     if (settings.mode === EXCLUSIVE) this.exclusive = lease;
     else (this.shared ??= new Map()).set(lease.owner, lease);
     return lease;
@@ -73,7 +78,7 @@ export class KeyLeases {
     retryUntil: number,
     conclude: (found?: boolean) => T | Promise<T>,
   ): Promise<T> {
-    const send = (): Promise<boolean> => this.runtime.store.release(this.key, owner);
+    const send = (): Promise<boolean> => this.parts.store.release(this.key, owner);
     this.releasing.push(owner);
     return callStore(send).then(
       (found) => {
@@ -82,7 +87,7 @@ export class KeyLeases {
       },
       (cause: unknown) => {
         const error = asStoreError(cause);
-        this.runtime.retries.add({ send, until: retryUntil }, error);
+        this.parts.retries.add({ send, until: retryUntil }, error);
         this.onAnswer(owner, error);
         return conclude();
       },
@@ -94,7 +99,7 @@ export class KeyLeases {
    * its release is under way, no second one is sent: the first would then report a loss.
    */
   releaseIfUnused(owner: string, retryForMs: number): boolean {
-    if (!this.runtime.owners.isOwnAndUnprotected(owner) || this.find(owner)) return false;
+    if (!this.parts.owners.isOwnAndUnprotected(owner) || this.find(owner)) return false;
     if (!this.releasing.includes(owner)) {
       void this.release(owner, performance.now() + retryForMs, () => true);
     }

@@ -1,14 +1,14 @@
 import { LockLostError } from '../errors.js';
-import type { LockHolder } from '../lock.js';
+import type { LockHolder, LockLogger } from '../lock.js';
 import type { CallSettings } from '../options/call-settings.js';
 import { quote } from '../options/keys.js';
-import type { Runtime } from '../runtime.js';
-import type { StoreError } from '../store.js';
+import type { StoreConnection, StoreError } from '../store.js';
+import type { Activity } from '../support/activity.js';
 import { outsideCallers } from '../support/async.js';
 import { asStoreError } from '../support/failures.js';
-import { CallbackTask, Task } from '../support/scheduler.js';
-import type { KeyLeases } from './key-leases.js';
+import { CallbackTask, type Scheduler, Task } from '../support/scheduler.js';
 import { canPass, type PassAllowance } from './local-pass.js';
+import type { Owners } from './owners.js';
 
 /** If a caller that was passed the lease stays this long after the last pass, a renewal names it. */
 const RENAME_AFTER_MS = 20;
@@ -28,6 +28,28 @@ export interface LeaseHolder {
   /** Runs `fn` in the holder's own async context. */
   inContext(fn: () => void): void;
   onLoss(error: LockLostError): void;
+}
+
+/** What a lease uses of its app's engine. */
+export interface LeaseParts {
+  readonly store: Pick<StoreConnection, 'renew' | 'reinstate' | 'trustMs'>;
+  readonly timers: Scheduler;
+  readonly expiries: Scheduler;
+  readonly activity: Activity;
+  readonly owners: Owners;
+  readonly logger: LockLogger;
+}
+
+/** The app's leases on one key. */
+export interface LeaseGroup {
+  readonly key: string;
+  passOn(lease: Lease): boolean;
+  remove(lease: Lease): void;
+  release<T>(
+    owner: string,
+    retryUntil: number,
+    conclude: (found?: boolean) => T | Promise<T>,
+  ): Promise<T>;
 }
 
 type State =
@@ -61,8 +83,8 @@ export class Lease extends Task {
   private readonly renewal = new CallbackTask(() => void this.renew());
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly group: KeyLeases,
+    private readonly parts: LeaseParts,
+    private readonly group: LeaseGroup,
     public settings: CallSettings,
     grant: Grant,
   ) {
@@ -70,9 +92,9 @@ export class Lease extends Task {
     this.owner = grant.owner;
     this.token = grant.token;
     this.passes = grant.passes;
-    this.term = new LeaseTerm(runtime.trustMs);
+    this.term = new LeaseTerm(trustMsOf(parts.store));
     this.term.confirm(grant.sentAt, settings.leaseMs);
-    runtime.activity.begin();
+    parts.activity.begin();
     this.scheduleExpiry();
     this.renewBy(this.term.nextRenewal(grant.sentAt, settings));
   }
@@ -122,7 +144,7 @@ export class Lease extends Task {
     if (!this.isLive) return;
     const { leaseMs, renew } = this.settings;
     // Planned before the reply, so that one unanswered renewal does not hold up the next.
-    this.runtime.timers.schedule(this.renewal, this.term.nextRenewal(now, this.settings));
+    this.parts.timers.schedule(this.renewal, this.term.nextRenewal(now, this.settings));
     // What is left is asked for again too, as a failover may have lost an extension.
     const leftMs = Math.ceil(this.term.expiresAt - now);
     const failure = await this.prolong(Math.max(leftMs, renew ? leaseMs : 0));
@@ -172,22 +194,22 @@ export class Lease extends Task {
     const now = performance.now();
     this.holder = undefined;
     this.verify(now);
-    const { state, term, owner, runtime } = this;
+    const { state, term, owner, parts } = this;
     if (state.name === 'abandoned') return conclude(state.error);
     const retryUntil = Math.max(term.expiresAt, now + this.settings.leaseMs);
     if (state.name === 'lost') {
       // The store may still have the grant, and keep others waiting.
-      runtime.owners.unprotect(owner);
+      parts.owners.unprotect(owner);
       return this.group.release(owner, retryUntil, () => conclude(state.error));
     }
     if (this.group.passOn(this)) return conclude();
 
     const onAnswer = (wasKept?: boolean): T => {
-      runtime.activity.end();
+      parts.activity.end();
       // A release that failed, or came late enough to find the grant expired, says nothing of the work.
       if (wasKept !== false || performance.now() >= term.validUntil) return conclude();
       const loss = this.lossError(KEY_REMOVED);
-      runtime.logger.warn(loss.message);
+      parts.logger.warn(loss.message);
       return conclude(loss);
     };
     // If a missing grant can be put back, for the shortest time, nobody else has had the key.
@@ -200,13 +222,13 @@ export class Lease extends Task {
 
   lose(reason: string, cause?: Error): void {
     if (!this.isLive) return;
-    const { runtime, holder } = this;
+    const { parts, holder } = this;
     const error = this.lossError(reason, cause);
     this.protectGrant();
     this.end({ name: 'lost', error });
-    runtime.activity.end();
+    parts.activity.end();
     holder?.onLoss(error);
-    const log = (): void => runtime.logger.warn(`${error.message} ${cause?.message ?? ''}`.trim());
+    const log = (): void => parts.logger.warn(`${error.message} ${cause?.message ?? ''}`.trim());
     if (holder) holder.inContext(log);
     else outsideCallers(log);
   }
@@ -221,13 +243,13 @@ export class Lease extends Task {
     this.holder = undefined;
     this.protectGrant();
     this.end(ENDED);
-    this.runtime.activity.end();
+    this.parts.activity.end();
   }
 
   private async prolong(ms: number): Promise<StoreError | undefined> {
     const sentAt = performance.now();
     try {
-      let found = await this.runtime.store.renew(this.group.key, this.owner, ms, this.renamedTo);
+      let found = await this.parts.store.renew(this.group.key, this.owner, ms, this.renamedTo);
       if (!found && this.isLive) {
         const leftMs = Math.ceil(this.term.expiresAt - performance.now());
         found = await this.reinstate(Math.max(ms, leftMs));
@@ -244,7 +266,7 @@ export class Lease extends Task {
     const { mode, label } = this.settings;
     const unconfirmedMs = performance.now() - this.term.confirmedAt;
     const grant = { owner, mode, leaseMs, label, token, unconfirmedMs };
-    return (await this.runtime.store.reinstate?.(this.group.key, grant)) ?? false;
+    return (await this.parts.store.reinstate?.(this.group.key, grant)) ?? false;
   }
 
   private onRenewal(found: boolean, sentAt: number, ms: number): undefined {
@@ -260,17 +282,17 @@ export class Lease extends Task {
   private renewBy(at: number): void {
     const { renewal } = this;
     if (!this.isLive || (renewal.isScheduled && renewal.dueAt <= at)) return;
-    this.runtime.timers.schedule(renewal, at);
+    this.parts.timers.schedule(renewal, at);
   }
 
   private scheduleExpiry(): void {
-    this.runtime.expiries.schedule(this, Math.min(this.term.validUntil, this.holdUntil));
+    this.parts.expiries.schedule(this, Math.min(this.term.validUntil, this.holdUntil));
   }
 
   /** A renewal that is still on its way may keep the grant for one more lease. */
   private protectGrant(): void {
     const until = Math.max(this.term.expiresAt, performance.now()) + this.settings.leaseMs;
-    this.runtime.owners.protect(this.owner, until);
+    this.parts.owners.protect(this.owner, until);
   }
 
   private lossError(reason: string, cause?: Error): LockLostError {
@@ -279,8 +301,8 @@ export class Lease extends Task {
 
   private end(state: State): void {
     this.state = state;
-    this.runtime.expiries.cancel(this);
-    this.runtime.timers.cancel(this.renewal);
+    this.parts.expiries.cancel(this);
+    this.parts.timers.cancel(this.renewal);
     this.group.remove(this);
   }
 }
@@ -297,6 +319,10 @@ export function lostBy(
 ): LockLostError {
   const message = `Lock ${quote(key)} was lost by ${quote(label)}: ${reason}.`;
   return new LockLostError(message, { key, cause });
+}
+
+export function trustMsOf(store: Pick<StoreConnection, 'trustMs'>): number {
+  return store.trustMs ?? Infinity;
 }
 
 /**

@@ -44,19 +44,8 @@ export interface LockOptions extends LockDefaults {
   allowInTransaction?: boolean;
 }
 
-type JobOptions = Pick<
+/** What every kind of job can set. */
+export type JobOptions = Pick<
   LockOptions,
   'leaseMs' | 'renew' | 'maxHoldMs' | 'signal' | 'label' | 'template' | 'allowInTransaction'
 >;
-
-/** `signal` stops the candidacy. `renew` and `maxHoldMs` do not come from the module's defaults. */
-export interface LeadOptions extends JobOptions {}
-
-export interface RunOnceOptions extends JobOptions, Pick<LockOptions, 'onLost'> {
-  /** Calls within this long of a run's start are skipped. Keep it below the schedule's period. */
-  windowMs: number;
-}
-
-/** `waitMs` is how long to keep trying while the store is unavailable. */
-export interface ResumeOptions
-  extends JobOptions, Pick<LockOptions, 'waitMs' | 'onLost' | 'awaitRelease'> {}

@@ -1,14 +1,8 @@
 import { hostname } from 'node:os';
 import { LockConfigError } from '../errors.js';
-import type {
-  LeadOptions,
-  LockDefaults,
-  LockOptions,
-  ResumeOptions,
-  RunOnceOptions,
-} from './call-options.js';
+import type { IdType, LockDefaults, LockOptions } from './call-options.js';
 import { EXCLUSIVE, type LockMode } from './lock-mode.js';
-import { ID_TYPES, type IdType } from './user-asset-key.js';
+import { ID_TYPES } from './user-asset-key.js';
 import {
   badSetting,
   MAX_DURATION_MS,
@@ -40,15 +34,10 @@ export const DURATIONS = {
 export const ON_LOST = ['throw', 'return'] as const;
 
 const PROCESS_LABEL = `${hostname()}:${process.pid}`;
-const LEASE = ['leaseMs', 'renew', 'maxHoldMs'];
-const CALLER = ['signal', 'label', 'template', 'allowInTransaction'];
-const KNOWN = {
-  defaults: ['waitMs', ...LEASE, 'onLost', 'awaitRelease', 'idType'],
-  lead: [...LEASE, ...CALLER],
-  runOnce: ['windowMs', ...LEASE, 'onLost', ...CALLER],
-  resume: ['waitMs', ...LEASE, 'onLost', 'awaitRelease', ...CALLER],
-};
-const ALL = [...KNOWN.defaults, 'reentrant', 'mode', 'limit', 'weight', ...CALLER];
+export const LEASE_OPTIONS = ['leaseMs', 'renew', 'maxHoldMs'];
+export const CALLER_OPTIONS = ['signal', 'label', 'template', 'allowInTransaction'];
+const DEFAULTS = ['waitMs', ...LEASE_OPTIONS, 'onLost', 'awaitRelease', 'idType'];
+const ALL = [...DEFAULTS, 'reentrant', 'mode', 'limit', 'weight', ...CALLER_OPTIONS];
 
 const BUILT_IN: CallSettings = {
   waitMs: 2000,
@@ -69,7 +58,7 @@ const BUILT_IN: CallSettings = {
 
 /** The settings of a call without options. */
 export function defaultCallSettings(defaults: LockDefaults = {}): CallSettings {
-  refuseUnknown('defaults', defaults, KNOWN.defaults);
+  refuseUnknown('defaults', defaults, DEFAULTS);
   return resolveCallSettings(defaults);
 }
 
@@ -103,38 +92,7 @@ export function resolveCallSettings(
   };
 }
 
-/** A leader waits and leads for as long as it takes, whatever suits the app's short calls. */
-export function leadSettings(
-  options: LeadOptions = {},
-  defaults: CallSettings = BUILT_IN,
-): CallSettings {
-  refuseUnknown('options', options, KNOWN.lead);
-  return resolveCallSettings(options, { ...forJobs(defaults), waitMs: Infinity, onLost: 'throw' });
-}
-
-/** A job never waits, and is renewed unless it says otherwise, so that runs can't overlap. */
-export function runOnceSettings(
-  options: RunOnceOptions,
-  defaults: CallSettings = BUILT_IN,
-): { settings: CallSettings; windowMs: number } {
-  refuseUnknown('options', options, KNOWN.runOnce);
-  const { windowMs: given, ...rest } = options;
-  const windowMs = readInteger('windowMs', given, DURATIONS.leaseMs);
-  if (windowMs === undefined) throw badSetting('windowMs', 'given', given);
-  const settings = resolveCallSettings(rest, forJobs(defaults));
-  return { settings: { ...settings, waitMs: 0, reentrant: false }, windowMs };
-}
-
-/** A resumed lock is the ticket's, so it never joins an enclosing one. */
-export function resumeSettings(
-  options: ResumeOptions = {},
-  defaults: CallSettings = BUILT_IN,
-): CallSettings {
-  refuseUnknown('options', options, KNOWN.resume);
-  return { ...resolveCallSettings(options, defaults), reentrant: false };
-}
-
-function forJobs(defaults: CallSettings): CallSettings {
+export function forJobs(defaults = BUILT_IN): CallSettings {
   return { ...defaults, renew: true, maxHoldMs: Infinity, awaitRelease: true, isJob: true };
 }
 

@@ -1,9 +1,9 @@
 import type { KeyLeases } from '../lease/key-leases.js';
 import { dependableMs } from '../lease/lease.js';
 import { canPass, PassAllowance, spareTokensFor } from '../lease/local-pass.js';
+import type { Owners } from '../lease/owners.js';
 import type { CallSettings } from '../options/call-settings.js';
 import { EXCLUSIVE, Occupancy } from '../options/lock-mode.js';
-import type { Runtime } from '../runtime.js';
 import { type AcquireOutcome, type AcquireRequest, StoreError } from '../store.js';
 import { lastArrival, type Waiter, type WaitList } from './wait-list.js';
 
@@ -19,7 +19,7 @@ export interface Attempt {
   readonly lastArrival: number;
 }
 
-export function newAttempt(runtime: Runtime, key: string, list: WaitList): Attempt {
+export function newAttempt(key: string, list: WaitList, owners: Owners, pollMs: number): Attempt {
   const head = list.first!;
   const { settings } = head.request;
   const waiters = settings.mode === EXCLUSIVE ? [head] : leadingGroup(head);
@@ -27,10 +27,10 @@ export function newAttempt(runtime: Runtime, key: string, list: WaitList): Attem
   const waitsOn = list.size > waiters.length || waiters.some((w) => w.request.deadline > sentAt);
   const request: AcquireRequest = {
     key,
-    claims: waiters.map((waiter) => runtime.owners.newClaim(waiter.request.settings)),
+    claims: waiters.map((waiter) => owners.newClaim(waiter.request.settings)),
     spareTokens: canPassTo(settings, head.next) ? spareTokensFor(list.size - 1) : 0,
     waiting: waitsOn ? list.size : 0,
-    pollMs: runtime.polls.longestDelayMs,
+    pollMs,
   };
   return { request, waiters, sentAt, lastArrival: lastArrival() };
 }

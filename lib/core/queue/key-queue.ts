@@ -1,16 +1,17 @@
-import { KeyLeases, type LeaseEvents } from '../lease/key-leases.js';
-import type { Lease } from '../lease/lease.js';
+import { KeyLeases, type KeyLeasesParts, type LeaseEvents } from '../lease/key-leases.js';
+import { type Lease, trustMsOf } from '../lease/lease.js';
 import { EXCLUSIVE, type LockMode, sameMode } from '../options/lock-mode.js';
-import type { Runtime } from '../runtime.js';
-import { type AcquireOutcome, type Refusal, StoreError } from '../store.js';
+import { type AcquireOutcome, type Refusal, type StoreConnection, StoreError } from '../store.js';
 import { asStoreError, callStore, timedOut, unavailable } from '../support/failures.js';
 import { Task } from '../support/scheduler.js';
 import { admit, type Attempt, newAttempt } from './attempt.js';
+import type { PollBudget } from './poll-budget.js';
 import {
   lastArrival,
   type Waiter,
   WaitList,
   type WaitListEvents,
+  type WaitListParts,
   type WaitRequest,
 } from './wait-list.js';
 
@@ -57,6 +58,14 @@ const IDLE: QueueState = { name: 'idle' };
 /** A store that names a grant and then can't find it must not be asked in a tight loop. */
 const PAUSE_MS = 20;
 
+export interface KeyQueueParts extends KeyLeasesParts, WaitListParts {
+  readonly store: KeyLeasesParts['store'] & Pick<StoreConnection, 'acquire' | 'leave'>;
+  readonly commandTimeoutMs: number;
+  readonly polls: PollBudget;
+  /** The queue has no waiter, lease or unanswered release left. */
+  onEmpty(queue: KeyQueue): void;
+}
+
 /**
  * One app's waiters on one key. However many wait, at most one request is with the store. Whenever
  * somebody waits, a request is out or a poll is planned. As a task, the queue is its own poll.
@@ -71,12 +80,12 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
   private hasPlace = false;
 
   constructor(
-    private readonly runtime: Runtime,
+    private readonly parts: KeyQueueParts,
     readonly key: string,
   ) {
     super();
-    this.leases = new KeyLeases(runtime, key, this);
-    this.waiters = new WaitList(runtime, this);
+    this.leases = new KeyLeases(parts, key, this);
+    this.waiters = new WaitList(parts, this);
   }
 
   wait(request: WaitRequest): Promise<Lease> {
@@ -95,7 +104,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     else if (!this.leases.exclusive) this.request();
     // While one caller holds the lock, its app still polls. That gets the app a place in the store's
     // queue, and shows whether the key was removed.
-    else if (!this.isScheduled) this.pollIn(this.runtime.polls.nextDelayMs(this));
+    else if (!this.isScheduled) this.pollIn(this.parts.polls.nextDelayMs(this));
   }
 
   /** The poll is due. */
@@ -106,7 +115,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
 
   pollBy(at: number): void {
     if (this.awaitsStore) this.advance();
-    else if (!this.isScheduled || at < this.dueAt) this.runtime.timers.schedule(this, at);
+    else if (!this.isScheduled || at < this.dueAt) this.parts.timers.schedule(this, at);
   }
 
   refuseAll(reason: unknown, except?: (request: WaitRequest) => boolean): void {
@@ -121,7 +130,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     if (!waiter.list) return;
     let error = this.errorFor(waiter);
     if (!error && this.keepForAnswer(waiter)) return;
-    const silence = `The store did not answer within ${this.runtime.options.commandTimeoutMs} ms.`;
+    const silence = `The store did not answer within ${this.parts.commandTimeoutMs} ms.`;
     error ??= unavailable(this.key, new StoreError(silence));
     const wasFirst = waiter === this.waiters.first;
     this.waiters.refuse(waiter, error);
@@ -172,8 +181,8 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
    * turn of the event loop, in case that was blocked and the answer is there to be read.
    */
   private keepForAnswer(waiter: Waiter): boolean {
-    const { options, timers } = this.runtime;
-    const limit = waiter.request.deadline + options.commandTimeoutMs - 2;
+    const { commandTimeoutMs, timers } = this.parts;
+    const limit = waiter.request.deadline + commandTimeoutMs - 2;
     if (waiter.dueAt > limit) return false;
     const overdue = (this.overdue ??= new Set());
     timers.schedule(waiter, overdue.has(waiter) ? Math.max(performance.now(), limit) + 1 : limit);
@@ -183,16 +192,16 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
   }
 
   private request(): void {
-    const { runtime } = this;
-    const attempt = newAttempt(runtime, this.key, this.waiters);
+    const { parts } = this;
+    const attempt = newAttempt(this.key, this.waiters, parts.owners, parts.polls.longestDelayMs);
     const expectsGrant = this.state === IDLE;
     const state: Requesting = { name: 'requesting', expectsGrant, isOutdated: false };
     this.state = state;
     this.hasPlace ||= attempt.request.waiting > 0;
-    runtime.timers.cancel(this);
-    runtime.polls.requests++;
-    if (expectsGrant) runtime.activity.begin();
-    callStore(() => runtime.store.acquire(attempt.request)).then(
+    parts.timers.cancel(this);
+    parts.polls.requests++;
+    if (expectsGrant) parts.activity.begin();
+    callStore(() => parts.store.acquire(attempt.request)).then(
       (outcome) => this.onOutcome(attempt, state, outcome),
       (cause: unknown) => this.onFailure(attempt, state, asStoreError(cause)),
     );
@@ -203,7 +212,13 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     const refusal = outcome.granted < claims.length ? (outcome.refusal ?? {}) : undefined;
     const holder = refusal?.holder;
     this.hasPlace = waiting > 0 && refusal !== undefined;
-    const admitted = admit(attempt, outcome, this.waiters, this.leases, this.runtime.trustMs);
+    const admitted = admit(
+      attempt,
+      outcome,
+      this.waiters,
+      this.leases,
+      trustMsOf(this.parts.store),
+    );
     this.endRequest(state);
     if (admitted instanceof StoreError) return this.fail(admitted, state.isOutdated);
     if (!refusal || admitted === 'unwanted') {
@@ -224,7 +239,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     // A wake-up comes only to an app that has a place, and only for the mode that it asked for.
     const willBeWoken = this.hasPlace && sameMode(head.settings.mode, mode);
     if (!willBeWoken && head.deadline > performance.now()) return this.advance();
-    this.pollIn(Math.min(pollMs, this.runtime.polls.nextDelayMs(this, refusal.retryInMs)));
+    this.pollIn(Math.min(pollMs, this.parts.polls.nextDelayMs(this, refusal.retryInMs)));
   }
 
   private onFailure(attempt: Attempt, state: Requesting, error: StoreError): void {
@@ -238,8 +253,8 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
 
   private endRequest({ expectsGrant }: Requesting): void {
     this.state = IDLE;
-    this.runtime.polls.requests--;
-    if (expectsGrant) this.runtime.activity.end();
+    this.parts.polls.requests--;
+    if (expectsGrant) this.parts.activity.end();
   }
 
   private fail(error: StoreError, retryAtOnce: boolean): void {
@@ -247,7 +262,7 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
     if (error.permanent) return this.refuseAll(error);
     this.answerOverdue();
     if (retryAtOnce || this.waiters.size === 0) this.advance();
-    else this.pollIn(this.runtime.polls.nextDelayMs(this));
+    else this.pollIn(this.parts.polls.nextDelayMs(this));
   }
 
   /** Ends the waits that the queue now has an answer for. `overdue` stays set if any is left. */
@@ -280,18 +295,18 @@ export class KeyQueue extends Task implements WaitListEvents<WaitRequest>, Lease
   }
 
   private pollIn(ms: number): void {
-    this.runtime.timers.schedule(this, performance.now() + ms);
+    this.parts.timers.schedule(this, performance.now() + ms);
   }
 
   private rest(): void {
-    const { runtime } = this;
-    runtime.timers.cancel(this);
-    runtime.polls.stop(this);
+    const { parts } = this;
+    parts.timers.cancel(this);
+    parts.polls.stop(this);
     this.state = IDLE;
     this.overdue = undefined;
-    if (this.hasPlace) runtime.store.leave?.(this.key);
+    if (this.hasPlace) parts.store.leave?.(this.key);
     this.hasPlace = false;
-    if (this.leases.isEmpty) runtime.queues.remove(this);
+    if (this.leases.isEmpty) parts.onEmpty(this);
   }
 }
 

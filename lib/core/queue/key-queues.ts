@@ -1,9 +1,8 @@
 import type { Lease } from '../lease/lease.js';
 import type { LockInfo } from '../lock.js';
-import type { Runtime } from '../runtime.js';
 import { unavailable } from '../support/failures.js';
-import { KeyQueue } from './key-queue.js';
-import { budgetMs } from './poll-budget.js';
+import { KeyQueue, type KeyQueueParts } from './key-queue.js';
+import { budgetMs, PollBudget } from './poll-budget.js';
 import type { WaitRequest } from './wait-list.js';
 
 const CLOSING = 'the app is closing.';
@@ -14,14 +13,20 @@ export class KeyQueues {
   private removals = 0;
   /** While the app closes, holders still get further locks, as they may need them to finish. */
   private openTo: 'all' | 'holders' | 'nobody' = 'all';
+  private readonly parts: KeyQueueParts;
 
-  constructor(private readonly runtime: Runtime) {}
+  constructor(
+    parts: Omit<KeyQueueParts, 'polls' | 'onEmpty'>,
+    private readonly maxWaiters: number,
+  ) {
+    this.parts = { ...parts, polls: new PollBudget(), onEmpty: (queue) => this.remove(queue) };
+  }
 
   /** Throws if the request may not wait. */
   wait(key: string, request: WaitRequest): Promise<Lease> {
     this.checkOpen(key, request);
-    const { maxWaiters } = this.runtime.options;
-    if (this.runtime.waiters >= maxWaiters) {
+    const { maxWaiters } = this;
+    if (this.parts.waiting.count >= maxWaiters) {
       throw unavailable(key, `${maxWaiters} calls are waiting already (maxWaiters).`);
     }
     return this.queueFor(key).wait(request);
@@ -37,21 +42,12 @@ export class KeyQueues {
   /** The queue removes itself when it is next idle. */
   queueFor(key: string): KeyQueue {
     let queue = this.queues.get(key);
-    if (!queue) this.queues.set(key, (queue = new KeyQueue(this.runtime, key)));
+    if (!queue) this.queues.set(key, (queue = new KeyQueue(this.parts, key)));
     return queue;
   }
 
   all(): Iterable<KeyQueue> {
     return this.queues.values();
-  }
-
-  remove(queue: KeyQueue): void {
-    if (this.queues.get(queue.key) !== queue) return;
-    this.queues.delete(queue.key);
-    // In V8, a long-lived Map keeps what passed through it until the next full collection.
-    if (++this.removals < 2 * this.queues.size + 64) return;
-    this.queues = new Map(this.queues);
-    this.removals = 0;
   }
 
   wake(key: string): void {
@@ -100,6 +96,15 @@ export class KeyQueues {
     for (const { leases } of this.queues.values()) {
       for (const lease of leases.all()) lease.abandon('the app closed before its work ended');
     }
+  }
+
+  private remove(queue: KeyQueue): void {
+    if (this.queues.get(queue.key) !== queue) return;
+    this.queues.delete(queue.key);
+    // In V8, a long-lived Map keeps what passed through it until the next full collection.
+    if (++this.removals < 2 * this.queues.size + 64) return;
+    this.queues = new Map(this.queues);
+    this.removals = 0;
   }
 
   private isOpenTo(request: WaitRequest): boolean {

@@ -1,9 +1,8 @@
 import type { Lease } from '../lease/lease.js';
 import type { CallSettings } from '../options/call-settings.js';
-import type { Runtime } from '../runtime.js';
 import { onAbort } from '../support/async.js';
 import { LinkedList } from '../support/linked-list.js';
-import { Task } from '../support/scheduler.js';
+import { type Scheduler, Task } from '../support/scheduler.js';
 
 /** What a call asks of each of its keys. */
 export interface WaitRequest {
@@ -19,6 +18,12 @@ export interface WaitListEvents<R extends WaitRequest> {
   onDeadline(waiter: Waiter<R>): void;
   /** The waiter's signal aborted, and it has left the list. */
   onLeave?(waiter: Waiter<R>, wasFirst: boolean): void;
+}
+
+export interface WaitListParts {
+  readonly timers: Scheduler;
+  /** Calls that wait, on all keys. */
+  readonly waiting: { count: number };
 }
 
 let arrivals = 0;
@@ -56,7 +61,7 @@ export class Waiter<R extends WaitRequest = WaitRequest> extends Task {
 /** Waiters, first in, first out. */
 export class WaitList<R extends WaitRequest = WaitRequest> extends LinkedList<Waiter<R>> {
   constructor(
-    private readonly runtime: Runtime,
+    private readonly parts: WaitListParts,
     readonly events: WaitListEvents<R>,
   ) {
     super();
@@ -67,8 +72,8 @@ export class WaitList<R extends WaitRequest = WaitRequest> extends LinkedList<Wa
     const waiter = new Waiter(request);
     waiter.list = this;
     this.push(waiter);
-    this.runtime.waiters++;
-    this.runtime.timers.schedule(waiter, request.deadline);
+    this.parts.waiting.count++;
+    this.parts.timers.schedule(waiter, request.deadline);
     const { signal } = request.settings;
     if (signal) {
       waiter.stopListening = onAbort(signal, () => {
@@ -104,7 +109,7 @@ export class WaitList<R extends WaitRequest = WaitRequest> extends LinkedList<Wa
     this.delete(waiter);
     waiter.list = undefined;
     waiter.stopListening?.();
-    this.runtime.waiters--;
-    this.runtime.timers.cancel(waiter);
+    this.parts.waiting.count--;
+    this.parts.timers.cancel(waiter);
   }
 }

@@ -1,11 +1,14 @@
 import { LockConfigError } from '../../core/errors.js';
-import type { RunOnceOptions } from '../../core/options/call-options.js';
-import { runOnceSettings } from '../../core/options/call-settings.js';
+import type { IdType } from '../../core/options/call-options.js';
 import { checkKey } from '../../core/options/keys.js';
-import { USER_ASSET_TEMPLATE } from '../../core/options/user-asset-key.js';
-import type { IdType, UserId } from '../../core/options/user-asset-key.js';
-import { compileSources, compileTemplate } from '../keys/key-sources.js';
-import type { KeyFormat, KeySource } from '../keys/key-sources.js';
+import { USER_ASSET_TEMPLATE, type UserId } from '../../core/options/user-asset-key.js';
+import { type RunOnceOptions, runOnceSettings } from '../../jobs/run-once.js';
+import {
+  compileSources,
+  compileTemplate,
+  type KeyFormat,
+  type KeySource,
+} from '../keys/key-sources.js';
 import { readPath } from '../keys/parameter-names.js';
 import { userKey } from '../user-asset-lock.service.js';
 import { injectLocks } from './attach-locks.js';

@@ -101,7 +101,7 @@ async function subscribedBy(lock: Lock, produce: (lock: Lock) => unknown): Promi
 function holderFedBy(subscriber: object): Call | undefined {
   for (let next = subscriber; next; next = Reflect.get(next, 'destination')) {
     const call = holders.get(next);
-    if (call) return call.runtime.options.strict ? undefined : call;
+    if (call) return call.parts.strict ? undefined : call;
   }
   return undefined;
 }

@@ -91,7 +91,7 @@ export class World {
     if ([...process.timers].some((timer) => timer.keepsAlive)) {
       complain('leftover', `${name} is idle, but a timer keeps it alive`);
     }
-    const { queues, activity } = locks.locker.runtime;
+    const { queues, activity } = locks.engine.locker;
     if (queues.queues.size > 0 || !activity.isIdle) {
       complain('leftover', `${name} is idle, but still counts a key or a holder`);
     }
