@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type LockError, LockTimeoutError, StaleTokenError } from '../core/errors.js';
 import { quote } from '../core/options/keys.js';
+import type { Connection } from './fenced-call.js';
 import { type Claim, inTurn } from './fenced-hold.js';
-import type { Session, Statement } from './session.js';
 import type { LockedRow } from './sql/dialect.js';
 import { isDeadlock } from './sql/mysql.js';
-import { Transaction } from './transaction.js';
+import { type Statement, Transaction } from './transaction.js';
 
 // A hold claims its row before its first statement on a database, and each of its commits checks that
 // the row still has its token. So between a holder's first read and its commit, no other has committed.
@@ -20,7 +20,7 @@ const EARLIER_HOLDER = 'an earlier holder, whose transaction is still open in th
  * connection the claims stay uncommitted.
  */
 export async function claim<R>(
-  session: Session,
+  session: Connection,
   claims: readonly Claim[],
   next?: Statement<R>,
 ): Promise<{ result: R } | undefined> {
@@ -39,7 +39,7 @@ export async function claim<R>(
 }
 
 async function commitClaims<R>(
-  session: Session,
+  session: Connection,
   claims: Claim[],
   next: Statement<R> | undefined,
 ): Promise<{ result: R } | undefined> {
@@ -104,7 +104,7 @@ async function blamingIfSlow<T>(claims: Claim[], claiming: Promise<T>): Promise<
 }
 
 /** A stalled process may keep many rows locked. Its successors get half of the pool to wait in. */
-function leavesCrowd(session: Session): boolean {
+function leavesCrowd(session: Connection): boolean {
   const { claiming, poolSize } = session.database;
   const isOverdue = (since: number): boolean => performance.now() - since > PATIENCE_MS;
   const overdue = [...claiming.values()].filter(isOverdue).length;
@@ -172,7 +172,7 @@ async function approve(one: Claim, row: LockedRow): Promise<void> {
   if (!one.isCommitted) one.replaced = row.version;
 }
 
-async function blocked(session: Session, claims: Claim[], cause: unknown): Promise<LockError> {
+async function blocked(session: Connection, claims: Claim[], cause: unknown): Promise<LockError> {
   const table = await session.database.tableFor(session);
   const blocker = await table.blocker(session.wire, claims).catch(() => undefined);
   const key = claims[0]!.hold.typedKey;

@@ -1,13 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type LockError, LockRepeatedError } from '../core/errors.js';
 import { inKeyOrder, LONGEST_PAUSE_MS, pinInTurn, throwIfRefused } from './claim.js';
-import type { FencedCall } from './fenced-call.js';
+import type { Connection, FencedCall, IdempotencyRecord } from './fenced-call.js';
 import { type Claim, inTurn } from './fenced-hold.js';
-import type { IdempotencyRecord } from './idempotency.js';
-import type { Session, Statement } from './session.js';
 import { type FenceTable, isAnswer, UNWRITTEN } from './sql/dialect.js';
 import { HAS_WRITTEN } from './sql/postgres.js';
-import type { Transaction } from './transaction.js';
+import type { Statement, Transaction } from './transaction.js';
 
 /** How long a check is repeated on MySQL, where it can't wait. */
 const CHECK_WAIT_MS = 500;
@@ -56,7 +54,7 @@ async function uncovered(transaction: Transaction, claims: Claim[]): Promise<Cla
   const isCovered = (one: Claim): boolean => (one.pinnedBy ?? transaction) !== transaction;
   for (const other of new Set(claims.filter(isCovered).map((one) => one.pinnedBy!))) {
     // The database may have ended it. If its connection is busy, only the lock can vouch for it.
-    if (await other.session.ping()) continue;
+    if (await other.ping()) continue;
     const lost = claims.find((one) => one.pinnedBy === other && !one.hold.isHeld);
     if (lost && lost.hold.calls > 0) throw lost.hold.overtaken();
   }
@@ -127,7 +125,10 @@ async function checkAndCommit<R>(
 }
 
 /** The idempotency records that go with these calls' writes. */
-async function recordsOf({ wire }: Session, writers: FencedCall[]): Promise<IdempotencyRecord[]> {
+async function recordsOf(
+  { wire }: Connection,
+  writers: FencedCall[],
+): Promise<IdempotencyRecord[]> {
   const calls = new Set(writers.flatMap((writer) => writer.chain()));
   const records = [...calls].flatMap(({ record }) => (record?.isDue ? record : []));
   if (new Set(records.map(({ hash }) => hash)).size < records.length) {
@@ -147,7 +148,7 @@ export async function storeRecords(transaction: Transaction, call?: FencedCall):
   }
 }
 
-async function runCheck(session: Session, sql: string): Promise<string[]> {
+async function runCheck(session: Connection, sql: string): Promise<string[]> {
   const { wire } = session;
   const deadline = performance.now() + CHECK_WAIT_MS;
   for (let pauseMs = 1; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
@@ -162,7 +163,7 @@ async function runCheck(session: Session, sql: string): Promise<string[]> {
 }
 
 /** Outside a transaction: writes the row for a commit that has not. It fails if a later holder has. */
-export async function rewrite(session: Session, one: Claim): Promise<void> {
+export async function rewrite(session: Connection, one: Claim): Promise<void> {
   const table = await session.database.tableFor(session);
   one.owesWrite = false;
   try {
@@ -176,7 +177,7 @@ export async function rewrite(session: Session, one: Claim): Promise<void> {
 
 /** Refuses the holds that a failed check was about. A conflict may also be the app's own. */
 async function blame(
-  session: Session,
+  session: Connection,
   claims: Claim[],
   cause: unknown,
   isCertain: boolean,
@@ -193,7 +194,7 @@ async function blame(
 }
 
 export async function readTokens(
-  { wire }: Session,
+  { wire }: Connection,
   table: FenceTable,
   claims: readonly Claim[],
 ): Promise<Map<string, number>> {

@@ -1,11 +1,9 @@
 import { LockConfigError, LockUnavailableError } from '../core/errors.js';
 import { outsideCallers, within } from '../core/support/async.js';
-import type { Client } from './clients/libraries.js';
 import { Patches } from './clients/patches.js';
 import { readTokens, rewrite } from './commit.js';
-import { contexts } from './fenced-call.js';
-import type { Claim, FencedHold } from './fenced-hold.js';
-import type { Session } from './session.js';
+import { type Connection, contexts, type TableSource } from './fenced-call.js';
+import type { Claim, ClaimDatabase, FencedHold } from './fenced-hold.js';
 import { type FenceTable, isAnswer, type TableSetUp, type Wire } from './sql/dialect.js';
 
 /** A deleted row refuses nobody, so no paused process may outlast this. */
@@ -13,6 +11,18 @@ const KEEP_DAYS = 30;
 const ROWS_A_PAGE = 100;
 /** How long a statement in a transaction waits for another connection to find the table. */
 const FIND_MS = 1000;
+
+/** A database client whose connections can be reached. */
+export interface Client {
+  readonly library: string;
+  /** The same for every object that leads to these connections. */
+  readonly key: object;
+  readonly poolSize?: number;
+  /** Has every connection wrapped before the app gets it. Throws if the library has moved them. */
+  hook(database: Database): void | Promise<void>;
+  /** Runs a statement on the primary, in the way that the app would. */
+  query(sql: string): unknown;
+}
 
 /** The library's statements do not pass the hook, or its driver is not known. */
 export class UnreachableError extends Error {
@@ -22,14 +32,14 @@ export class UnreachableError extends Error {
 }
 
 /** One of the app's database clients, with its wrapping and its fence table. Engines share it. */
-export class Database {
+export class Database implements ClaimDatabase, TableSource {
   /** The engines whose holds are fenced here. */
   readonly owners = new Set<object>();
   /** This one, and any other whose client leads to the same connections. */
   readonly clients = new Set<Database>([this]);
   readonly patches = new Patches();
   /** The connections that are claiming, and since when. */
-  readonly claiming = new Map<Session, number>();
+  readonly claiming = new Map<Connection, number>();
   /** Resolves when the hook is in place. */
   readonly hooked: Promise<void>;
   /** Until the last engine has closed. */
@@ -68,7 +78,7 @@ export class Database {
   }
 
   /** Nothing if the table is missing and the connection is read-only, as a replica's is. */
-  async findTable(session: Session): Promise<FenceTable | undefined> {
+  async findTable(session: Connection): Promise<FenceTable | undefined> {
     if (this.table || performance.now() < this.readOnlyUntil) return this.table;
     const { wire } = session;
     if ((await wire.status()) === 'idle') {
@@ -82,7 +92,7 @@ export class Database {
     return table || this.readOnlyUntil > 0 ? table : Promise.reject(noTable());
   }
 
-  async tableFor(session: Session): Promise<FenceTable> {
+  async tableFor(session: Connection): Promise<FenceTable> {
     return (await this.findTable(session)) ?? Promise.reject(noTable());
   }
 
@@ -128,7 +138,7 @@ WHERE key_hash > '${after}' AND ${isOld} ORDER BY key_hash LIMIT ${ROWS_A_PAGE}`
   }
 
   /** Runs `action` on a connection that is in no transaction. */
-  borrow<T>(action: (session: Session) => Promise<T>): Promise<T> {
+  borrow<T>(action: (session: Connection) => Promise<T>): Promise<T> {
     return outsideCallers(() =>
       this.inContext(async (session) => {
         if ((await session.status()) === 'idle') return action(session);
@@ -141,9 +151,9 @@ WHERE key_hash > '${after}' AND ${isOld} ORDER BY key_hash LIMIT ${ROWS_A_PAGE}`
    * Has the library send a statement, and runs `action` on the connection that it picks for that. With
    * `typeorm-transactional`, that is the one of the caller's transaction.
    */
-  async inContext<T>(action: (session: Session) => Promise<T>): Promise<T> {
+  async inContext<T>(action: (session: Connection) => Promise<T>): Promise<T> {
     let outcome: Promise<T> | undefined;
-    const errand = async (session: Session): Promise<void> => {
+    const errand = async (session: Connection): Promise<void> => {
       // An error would make some pools drop the connection, and some libraries log it.
       await Promise.allSettled([(outcome ??= action(session))]);
     };

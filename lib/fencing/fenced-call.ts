@@ -2,20 +2,52 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Call, GuardedCall, Outcome } from '../core/call/call.js';
 import { type LockError, LockLostError, StaleTokenError } from '../core/errors.js';
 import { within } from '../core/support/async.js';
-import type { Database } from './database.js';
-import type { FencedHold } from './fenced-hold.js';
-import type { IdempotencyRecord } from './idempotency.js';
-import type { Session } from './session.js';
+import type { Claim, ClaimDatabase, FencedHold, OpenTransaction } from './fenced-hold.js';
+import type { FenceTable, Status, Wire } from './sql/dialect.js';
 import type { Effect } from './sql/plan.js';
 
 /** How long the end of a call waits for the database, before its keys are released. */
 const SETTLE_MS = 1000;
 
+/** A wrapped connection, as the fence's own statements use it. `Session` explains the members. */
+export interface Connection {
+  readonly wire: Wire;
+  readonly database: TableSource;
+  hasOwnSettings: boolean;
+  status(): Promise<Status>;
+  rollBack(): Promise<void>;
+  ping(): Promise<boolean>;
+  pinLater(transaction: OpenTransaction, one: Claim): Promise<void>;
+  queryFor(call: FencedCall, sql: string): Promise<string[]>;
+}
+
+/** What those statements use of the connection's `Database`. */
+export interface TableSource {
+  readonly table: FenceTable | undefined;
+  readonly claiming: Map<Connection, number>;
+  readonly poolSize: number;
+  tableFor(session: Connection): Promise<FenceTable>;
+  forgetTable(): void;
+}
+
 /** Work of the library's own, for the connection that the next statement in this context gets. */
-export type Errand = (session: Session) => Promise<void>;
+export type Errand = (session: Connection) => Promise<void>;
 
 /** What the running code's statements are under. Engines share it, since they can share a pool. */
 export const contexts = new AsyncLocalStorage<FencedCall | Errand | undefined>();
+
+/** A stored format, which docs/internals.md specifies. */
+export interface IdempotencyRecord {
+  readonly hash: string;
+  readonly fingerprint: string;
+  /** `{ "result": … }` in base64, `NOT_KEPT`, or `UNFINISHED`. */
+  result: string;
+  readonly keepMs: number;
+  /** The next commit of the call's writes must store it. */
+  isDue: boolean;
+  /** The database that has committed it. */
+  storedIn?: object;
+}
 
 /** Which statements in a call's async context are still fenced with its holds. */
 type State =
@@ -65,8 +97,7 @@ export class FencedCall implements GuardedCall {
   }
 
   get hasUncommittedWrites(): boolean {
-    const writers = this.holds.flatMap((hold) => hold.transactions).flatMap((open) => open.writers);
-    return writers.some((writer) => writer.chain().includes(this));
+    return this.holds.flatMap((hold) => hold.transactions).some((open) => open.hasWritesOf(this));
   }
 
   get isExplicit(): boolean {
@@ -131,7 +162,7 @@ export class FencedCall implements GuardedCall {
   }
 
   /** Keeps the rows of a call that has run for `ageMs` from being pruned. */
-  async refreshOldClaims(database: Database, ageMs: number): Promise<void> {
+  async refreshOldClaims(database: ClaimDatabase, ageMs: number): Promise<void> {
     if (!this.call || performance.now() - this.call.startedAt < ageMs) return;
     for (const claim of this.holds.flatMap((hold) => [...hold.claims.values()])) {
       const isFree = claim.isCommitted && claim.transactions.size === 0;

@@ -3,10 +3,21 @@ import { type LockError, StaleTokenError } from '../core/errors.js';
 import type { Lease } from '../core/lease/lease.js';
 import type { CallSettings } from '../core/options/call-settings.js';
 import { quote } from '../core/options/keys.js';
-import type { Database } from './database.js';
 import type { FenceRow, FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
-import type { Transaction } from './transaction.js';
+
+/** What a hold asks of the database that has its claim. */
+export interface ClaimDatabase {
+  isCurrent(claim: Claim): Promise<boolean>;
+  touch(claim: Claim): Promise<void>;
+}
+
+/** What a hold asks of an open transaction in which it has run a statement. */
+export interface OpenTransaction {
+  keep(claim: Claim): Promise<void>;
+  ping(): Promise<boolean>;
+  hasWritesOf(call: object): boolean;
+}
 
 /** One grant of an exclusive lock, as the databases know it. Nested calls share it. */
 export class FencedHold {
@@ -51,7 +62,7 @@ export class FencedHold {
   }
 
   /** The open transactions in which it has run a statement. */
-  get transactions(): Transaction[] {
+  get transactions(): OpenTransaction[] {
     return [...this.claims.values()].flatMap((claim) => [...claim.transactions]);
   }
 
@@ -66,7 +77,7 @@ export class FencedHold {
     return this.isHeld && !(await this.lease!.extend(1)) && this.isHeld;
   }
 
-  claimOn(database: Database, table: FenceTable): Claim {
+  claimOn(database: ClaimDatabase, table: FenceTable): Claim {
     let claim = this.claims.get(table.identity);
     if (!claim) this.claims.set(table.identity, (claim = new Claim(this, database)));
     return claim;
@@ -135,9 +146,9 @@ export class Claim implements FenceRow {
   /** The token has been committed to the row. */
   isCommitted = false;
   /** The open transaction that has the row locked. While it lasts, no other holder can claim. */
-  pinnedBy: Transaction | undefined;
+  pinnedBy: OpenTransaction | undefined;
   /** The open transactions in which the hold has run a statement. */
-  readonly transactions = new Set<Transaction>();
+  readonly transactions = new Set<OpenTransaction>();
   /** The row's version before a claim that is not committed. If that is undone, it must be back. */
   replaced: string | undefined;
   /** How many of the hold's commits have written the row. */
@@ -151,7 +162,7 @@ export class Claim implements FenceRow {
 
   constructor(
     readonly hold: FencedHold,
-    readonly database: Database,
+    readonly database: ClaimDatabase,
   ) {
     this.hash = hold.hash;
     this.token = hold.token;

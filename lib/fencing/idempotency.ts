@@ -11,9 +11,13 @@ import { keyPart, quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { within } from '../core/support/async.js';
 import { cannotCreate, type Database } from './database.js';
-import { currentCall, type FencedCall } from './fenced-call.js';
+import {
+  type Connection,
+  currentCall,
+  type FencedCall,
+  type IdempotencyRecord,
+} from './fenced-call.js';
 import { fingerprintOf } from './fingerprint.js';
-import type { Session } from './session.js';
 import type { FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
 
@@ -44,16 +48,7 @@ export function hasIdempotencyKey(options: unknown): options is WithLockOptions 
   return typeof options === 'object' && options !== null && 'idempotencyKey' in options;
 }
 
-/** A stored format, which docs/internals.md specifies. */
-export interface IdempotencyRecord {
-  readonly hash: string;
-  readonly fingerprint: string;
-  /** `{ "result": … }` in base64, `NOT_KEPT`, or `UNFINISHED`. */
-  result: string;
-  readonly keepMs: number;
-  /** The next commit of the call's writes must store it. */
-  isDue: boolean;
-  /** The database that has committed it. */
+interface OwnRecord extends IdempotencyRecord {
   storedIn?: Database;
 }
 
@@ -99,7 +94,7 @@ export class Idempotency {
     // The engine refuses what is no function, and no list of keys.
     if (key === undefined || typeof work !== 'function' || !Array.isArray(keys)) return work;
     const { keyPrefix, idempotencyKeepMs: keepMs } = this.options;
-    const record: IdempotencyRecord = {
+    const record: OwnRecord = {
       hash: hashOf(JSON.stringify([keyPrefix + keys[0], label ?? '', key])),
       fingerprint: fingerprintOf([keys, ...given]),
       result: UNFINISHED,
@@ -151,7 +146,7 @@ export class Idempotency {
   }
 
   /** Stores the result. If that fails, the call has still succeeded. */
-  private async finish(call: FencedCall, record: IdempotencyRecord): Promise<void> {
+  private async finish(call: FencedCall, record: OwnRecord): Promise<void> {
     // The caller's commit will store it, or else nothing of the call is stored.
     record.isDue = call.hasUncommittedWrites;
     if (record.isDue) return;
@@ -176,7 +171,7 @@ export class Idempotency {
   private async ask(
     call: FencedCall,
     database: Database,
-    action: (table: FenceTable, session: Session) => Promise<string[]>,
+    action: (table: FenceTable, session: Connection) => Promise<string[]>,
   ): Promise<string[]> {
     let isWanted = true;
     const asked = this.tableIn(database).then((table) =>

@@ -2,24 +2,14 @@ import { LockConfigError, LockError } from '../core/errors.js';
 import { claim, pin } from './claim.js';
 import { commit, rewrite, storeRecords } from './commit.js';
 import type { Database } from './database.js';
-import { contexts, currentCall, type FencedCall } from './fenced-call.js';
+import { type Connection, contexts, currentCall, type FencedCall } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
 import { isAnswer, type Status, type Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
-import { Transaction } from './transaction.js';
+import { type Statement, Transaction } from './transaction.js';
 
 const NO_CLAIMS = { claims: [], isSent: false };
 const LOCK_TABLES = /^\s*lock\s+table/i;
-
-/** One call of the driver by the app. */
-export interface Statement<R> {
-  sql: string;
-  send(): Promise<R>;
-  /** Sends `prefix` and the statement as one message, and also gives the prefix's rows. */
-  sendAfter?(prefix: string): Promise<{ rows: string[]; result: R }>;
-  /** The app gets its rows as they come, so it can be neither repeated nor taken back. */
-  readonly isStream?: boolean;
-}
 
 /** A statement, with what it does and what it runs under. */
 interface Request<R> {
@@ -30,7 +20,7 @@ interface Request<R> {
 }
 
 /** One wrapped connection. It runs the app's statements in order, with the fence's between them. */
-export class Session {
+export class Session implements Connection {
   /** Since its last claim, no statement can have changed its role or another setting. */
   hasOwnSettings = false;
   /** Set from a hold's first statement in a transaction, until that ends. */

@@ -1,12 +1,21 @@
-import type { FencedCall } from './fenced-call.js';
-import type { Claim } from './fenced-hold.js';
-import type { Session } from './session.js';
+import type { Connection, FencedCall } from './fenced-call.js';
+import type { Claim, OpenTransaction } from './fenced-hold.js';
+
+/** One call of the driver by the app. */
+export interface Statement<R> {
+  sql: string;
+  send(): Promise<R>;
+  /** Sends `prefix` and the statement as one message, and also gives the prefix's rows. */
+  sendAfter?(prefix: string): Promise<{ rows: string[]; result: R }>;
+  /** The app gets its rows as they come, so it can be neither repeated nor taken back. */
+  readonly isStream?: boolean;
+}
 
 /** What has happened in a transaction, in order, so that a rollback to a savepoint can undo it. */
 type Entry = { savepoint: string } | { joined: Claim } | { pinned: Claim } | { writer: FencedCall };
 
 /** An open transaction in which a hold has run a statement. */
-export class Transaction {
+export class Transaction implements OpenTransaction {
   isReadOnly = false;
   /** A statement is known to have changed a row. */
   hasWritten = false;
@@ -16,7 +25,7 @@ export class Transaction {
   readonly pins = new Set<Claim>();
   private entries: Entry[] = [];
 
-  constructor(readonly session: Session) {}
+  constructor(readonly session: Connection) {}
 
   /** The claims that its commit must check. Of holders that pinned one row in turn, that is the last. */
   get claims(): Claim[] {
@@ -52,6 +61,15 @@ export class Transaction {
   /** The claim's hold has ended. Its next holder is to wait for this transaction. */
   keep(claim: Claim): Promise<void> {
     return this.session.pinLater(this, claim);
+  }
+
+  ping(): Promise<boolean> {
+    return this.session.ping();
+  }
+
+  /** Whether its commit would store a write of this call, or of one inside it. */
+  hasWritesOf(call: FencedCall): boolean {
+    return this.writers.some((writer) => writer.chain().includes(call));
   }
 
   addWriter(writer: FencedCall): void {

@@ -1,9 +1,10 @@
 import type { Database } from '../database.js';
 import { contexts } from '../fenced-call.js';
-import { Session, type Statement } from '../session.js';
+import { Session } from '../session.js';
 import type { Dialect, Status, Wire } from '../sql/dialect.js';
 import { MYSQL } from '../sql/mysql.js';
 import { POSTGRES } from '../sql/postgres.js';
+import type { Statement } from '../transaction.js';
 import { PLAIN } from './mysql.js';
 import type { Method } from './patches.js';
 

@@ -1,4 +1,4 @@
-import type { Database } from '../database.js';
+import type { Client, Database } from '../database.js';
 import { contexts, currentCall, type FencedCall } from '../fenced-call.js';
 import { withAsyncStack } from './knex-transactions.js';
 import { KYSELY_DIALECTS, rawQuery, wrapKysely } from './kysely.js';
@@ -7,18 +7,6 @@ import { type Method, Patches } from './patches.js';
 import { wrapPg } from './pg.js';
 
 // Every use of a database library's internals is in this file, and of a driver's in that driver's.
-
-/** A database client whose connections can be reached. */
-export interface Client {
-  readonly library: string;
-  /** The same for every object that leads to these connections. */
-  readonly key: object;
-  readonly poolSize?: number;
-  /** Has every connection wrapped before the app gets it. Throws if the library has moved them. */
-  hook(database: Database): void | Promise<void>;
-  /** Runs a statement on the primary, in the way that the app would. */
-  query(sql: string): unknown;
-}
 
 /** A database client whose connections can't. */
 export interface Unreachable {

@@ -1,7 +1,8 @@
 import type { Database } from '../database.js';
-import { Session, type Statement } from '../session.js';
+import { Session } from '../session.js';
 import type { Status, Wire } from '../sql/dialect.js';
 import { POSTGRES } from '../sql/postgres.js';
+import type { Statement } from '../transaction.js';
 import type { Method } from './patches.js';
 
 const STATUSES: Record<string, Status> = { I: 'idle', T: 'open', E: 'failed' };

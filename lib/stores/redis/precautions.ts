@@ -1,8 +1,9 @@
 import type { Cluster, Redis } from 'ioredis';
 import type { StoreError } from '../../core/store.js';
+import type { Batcher } from './batcher.js';
+import type { Link } from './connection/link.js';
 import { isCluster, nodeOf, nodesOf } from './connection/topology.js';
 import type { KeyNames } from './format.js';
-import type { Servers } from './servers.js';
 
 /** Redis's default `min-replicas-max-lag`, for a server that won't tell its own. */
 const DEFAULT_LAG_S = 10;
@@ -17,6 +18,13 @@ interface Primary {
   /** Unset until the primary is known to be fit for locks. */
   eviction?: 'none' | 'volatile';
   surveyAt: number;
+}
+
+/** The connections through which the precautions ask. */
+interface SurveyedServers {
+  readonly link: Link<Redis | Cluster>;
+  readonly batcher: Pick<Batcher, 'add'>;
+  eachPrimary(): AsyncIterable<Link<Redis | Cluster>>;
 }
 
 type SurveyReply = [id: string, holdOffLeftMs: number, eviction: string];
@@ -43,7 +51,7 @@ export class Precautions {
   private hasAskedForLag = false;
 
   constructor(
-    private readonly servers: Servers,
+    private readonly servers: SurveyedServers,
     private readonly names: KeyNames,
     private readonly options: PrecautionOptions,
   ) {}

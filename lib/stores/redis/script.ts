@@ -5,7 +5,6 @@ import { sendScript } from './connection/clients.js';
 import type { Link } from './connection/link.js';
 import type { KeyNames } from './format.js';
 import { encodeOperations, type Operation } from './operations.js';
-import type { Precautions } from './precautions.js';
 import { SCRIPT } from './script.generated.js';
 
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
@@ -36,7 +35,9 @@ type Done = (failure?: StoreError) => void;
 export interface ScriptOptions {
   appId: string;
   names: KeyNames;
-  precautions?: Pick<Precautions, 'argument'>;
+  precautions?: {
+    argument(slot: number, client: Redis | Cluster, lackedScript: boolean, keys: string[]): string;
+  };
   /** `audience` is who the message was for. */
   onPublishFailure?(audience: 'apps' | 'redisson', error: StoreError): void;
 }
