@@ -129,7 +129,7 @@ async function recordsOf(
   { wire }: Connection,
   writers: FencedCall[],
 ): Promise<IdempotencyRecord[]> {
-  const calls = new Set(writers.flatMap((writer) => writer.chain()));
+  const calls = new Set(writers);
   const records = [...calls].flatMap(({ record }) => (record?.isDue ? record : []));
   if (new Set(records.map(({ hash }) => hash)).size < records.length) {
     throw new LockRepeatedError('Two calls in one transaction had the same idempotency key.');
@@ -142,7 +142,7 @@ async function recordsOf(
 /** Before a statement of `call` that may commit by itself. */
 export async function storeRecords(transaction: Transaction, call?: FencedCall): Promise<void> {
   const { session, writers } = transaction;
-  const records = await recordsOf(session, call ? [...writers, call] : writers);
+  const records = await recordsOf(session, call ? [...writers, ...call.chain()] : writers);
   for (const record of records) {
     await session.wire.query((await session.database.tableFor(session)).records.upsert(record));
   }

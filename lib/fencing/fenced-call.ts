@@ -96,8 +96,8 @@ export class FencedCall implements GuardedCall {
     return this.call?.settings.waitMs ?? 0;
   }
 
-  get hasUncommittedWrites(): boolean {
-    return this.holds.flatMap((hold) => hold.transactions).some((open) => open.hasWritesOf(this));
+  hasUncommittedWritesFor({ hash }: IdempotencyRecord): boolean {
+    return this.holds.flatMap((hold) => hold.transactions).some((open) => open.hasWritesFor(hash));
   }
 
   get isExplicit(): boolean {

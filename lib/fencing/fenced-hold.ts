@@ -16,7 +16,7 @@ export interface ClaimDatabase {
 export interface OpenTransaction {
   keep(claim: Claim): Promise<void>;
   ping(): Promise<boolean>;
-  hasWritesOf(call: object): boolean;
+  hasWritesFor(recordHash: string): boolean;
 }
 
 /** One grant of an exclusive lock, as the databases know it. Nested calls share it. */

@@ -7,7 +7,7 @@ const MAX_DEPTH = 200;
 /** What was asked for, in an HTTP request and in a queue's job. The rest changes with each attempt. */
 const PAYLOADS = ['params', 'query', 'body', 'data'];
 
-/** `undefined` for what is no data: a function, a connection, a service, or an object that has one. */
+/** `undefined` for what is no data: a function, a promise, a connection, or a service that has one. */
 type Digest = string | undefined;
 
 /** A hash that is the same for equal data, whatever the order of its properties. */
@@ -25,7 +25,7 @@ export function fingerprintOf(values: readonly unknown[]): string {
   }
 
   function digestObject(value: any, depth: number): Digest {
-    if (isMachinery(value)) return undefined;
+    if (isMachinery(value) || types.isPromise(value)) return undefined;
     if (ArrayBuffer.isView(value))
       return createHash('sha256')
         .update(value as Buffer)
@@ -35,14 +35,11 @@ export function fingerprintOf(values: readonly unknown[]): string {
     if (Array.isArray(value)) return hash(members(value));
     if (types.isMap(value) || types.isSet(value)) return hash(members(value).sort());
 
-    // A decimal number of some libraries has its constructor as a property.
     const names = Object.keys(value)
       .filter((name) => value[name] !== undefined)
       .sort();
     if (!isPlain(value)) {
-      const fields = names.filter((name) => name !== 'constructor').map((name) => value[name]);
-      if (fields.some(isMachinery)) return undefined;
-      if (fields.some((field) => digest(field, depth) === undefined)) return undefined;
+      if (leadsToMachinery(value)) return undefined;
       // Dates, ids and amounts keep their value in private.
       if (typeof value.toJSON === 'function') return digest(value.toJSON(), depth);
       if (names.length === 0) return digest(value.toString?.(), depth);
@@ -59,17 +56,28 @@ export function fingerprintOf(values: readonly unknown[]): string {
   return digest(values.slice(0, values.findLastIndex((value) => value !== undefined) + 1), 0)!;
 }
 
+/** A Knex instance is a function that is also an emitter. */
 function isMachinery(value: unknown): boolean {
-  return (
-    typeof value === 'function' ||
-    types.isProxy(value) ||
-    types.isPromise(value) ||
-    value instanceof EventEmitter ||
-    value instanceof EventTarget
-  );
+  if (types.isProxy(value) || value instanceof EventEmitter || value instanceof EventTarget)
+    return true;
+  return typeof value === 'function' && 'emit' in value;
 }
 
-function isPlain(value: object): boolean {
+/** Whether the fields of a class's instance, and of the instances in those, lead to a connection. */
+function leadsToMachinery(instance: object): boolean {
+  const found = new Set([instance]);
+  // A set's iterator also visits what is added on the way.
+  for (const one of found) {
+    for (const field of Object.values(one)) {
+      if (isMachinery(field)) return true;
+      const isObject = typeof field === 'object' && field !== null && !ArrayBuffer.isView(field);
+      if (isObject && !Array.isArray(field) && !isPlain(field)) found.add(field);
+    }
+  }
+  return false;
+}
+
+export function isPlain(value: object): boolean {
   const prototype = Object.getPrototypeOf(value);
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }

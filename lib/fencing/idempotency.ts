@@ -7,7 +7,8 @@ import {
 import type { LockLogger } from '../core/lock.js';
 import type { LockOptions } from '../core/options/call-options.js';
 import { resolveCallSettings } from '../core/options/call-settings.js';
-import { keyPart, quote } from '../core/options/keys.js';
+import { foldedKeys } from '../core/options/folded-keys.js';
+import { checkKey, keyPart, quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { within } from '../core/support/async.js';
 import { cannotCreate, type Database } from './database.js';
@@ -17,7 +18,7 @@ import {
   type FencedCall,
   type IdempotencyRecord,
 } from './fenced-call.js';
-import { fingerprintOf } from './fingerprint.js';
+import { fingerprintOf, isPlain } from './fingerprint.js';
 import type { FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
 
@@ -26,8 +27,13 @@ const MAX_RESULT_BYTES = 256 * 1024;
 /** How long a record waits for a connection, beyond the call's `waitMs`. */
 const CONNECTION_MS = 1000;
 
-/** A decorated method's arguments, which a repeat must have too. */
-export const ARGUMENTS = Symbol('ARGUMENTS');
+/** What a decorator knows of a call: whose method it is, and the arguments that a repeat must have too. */
+export const METHOD_CALL = Symbol('METHOD_CALL');
+
+interface MethodCall {
+  readonly label?: string;
+  readonly args?: readonly unknown[];
+}
 
 export interface WithLockOptions extends LockOptions {
   /** A repeat of the call with this key gets the first call's result, and does not run. */
@@ -60,6 +66,7 @@ interface Stored {
   readonly result: string;
 }
 
+let transformer: Promise<typeof import('class-transformer') | undefined> | undefined;
 const memories = new WeakMap<object, Map<string, Stored>>();
 
 interface IdempotencyOptions {
@@ -86,16 +93,18 @@ export class Idempotency {
   /** Gives the work to run in place of `work`. The key belongs to the first lock, and to the label. */
   wrap<A extends unknown[], T>(
     keys: readonly string[],
-    options: WithLockOptions & { [ARGUMENTS]?: unknown[] },
+    options: WithLockOptions & { [METHOD_CALL]?: MethodCall },
     work: (...args: A) => T | PromiseLike<T>,
   ): (...args: A) => T | PromiseLike<T> {
-    const { idempotencyKey, label, [ARGUMENTS]: given = [] } = options;
-    const key = readKey(idempotencyKey);
+    const { label = options.label, args: given = [] } = options[METHOD_CALL] ?? {};
+    const key = readKey(options.idempotencyKey);
     // The engine refuses what is no function, and no list of keys.
     if (key === undefined || typeof work !== 'function' || !Array.isArray(keys)) return work;
     const { keyPrefix, idempotencyKeepMs: keepMs } = this.options;
+    checkKey(keys[0]);
+    const [lockKey = keys[0]] = foldedKeys(keys[0]);
     const record: OwnRecord = {
-      hash: hashOf(JSON.stringify([keyPrefix + keys[0], label ?? '', key])),
+      hash: hashOf(JSON.stringify([keyPrefix + lockKey, label ?? '', key])),
       fingerprint: fingerprintOf([keys, ...given]),
       result: UNFINISHED,
       keepMs,
@@ -104,11 +113,14 @@ export class Idempotency {
     return async (...args): Promise<T> => {
       this.checkUsable(label);
       const call = this.memory ? undefined : currentCall()!;
+      // Calls that have joined one lock don't wait for each other's commits.
+      if (call?.hasUncommittedWritesFor(record))
+        throw repeated(keys[0]!, 'belongs to a call whose transaction is still open');
       const first = call ? await this.find(call, record) : this.memory!.get(record.hash);
       if (first) return replay(first, record, keys[0]!) as T;
       if (call) call.record = record;
       const result = await work(...args);
-      record.result = this.encode(result, label);
+      record.result = await this.encode(result, label);
       if (call) await this.finish(call, record);
       else this.memory!.set(record.hash, record);
       return result;
@@ -148,7 +160,7 @@ export class Idempotency {
   /** Stores the result. If that fails, the call has still succeeded. */
   private async finish(call: FencedCall, record: OwnRecord): Promise<void> {
     // The caller's commit will store it, or else nothing of the call is stored.
-    record.isDue = call.hasUncommittedWrites;
+    record.isDue = call.hasUncommittedWritesFor(record);
     if (record.isDue) return;
     const { storedIn } = record;
     try {
@@ -209,12 +221,10 @@ export class Idempotency {
     return table;
   }
 
-  private encode(result: unknown, label: string | undefined): string {
+  private async encode(result: unknown, label: string | undefined): Promise<string> {
     let reason = `it is larger than ${MAX_RESULT_BYTES} bytes`;
     try {
-      const asText = (_: string, value: unknown): unknown =>
-        typeof value === 'bigint' ? String(value) : value;
-      const json = Buffer.from(JSON.stringify({ result }, asText));
+      const json = Buffer.from(await toJson(result));
       if (json.length <= MAX_RESULT_BYTES) return json.toString('base64');
     } catch (error) {
       reason = String(error);
@@ -240,7 +250,31 @@ function replay(first: Stored, { fingerprint }: IdempotencyRecord, key: string):
     (first.result === NOT_KEPT &&
       'belongs to a call that succeeded, but whose result was not kept');
   if (!reason) return JSON.parse(Buffer.from(first.result, 'base64').toString()).result;
-  throw new LockRepeatedError(`This idempotency key ${reason}, so the call did not run again.`, {
+  throw repeated(key, reason);
+}
+
+function repeated(key: string, reason: string): LockRepeatedError {
+  return new LockRepeatedError(`This idempotency key ${reason}, so the call did not run again.`, {
     key,
+  });
+}
+
+/**
+ * A repeat gets plain objects, from which Nest's serializer could no longer leave out what a class
+ * excludes. So class-transformer does that before they are stored, if the app has it.
+ */
+async function toJson(result: unknown): Promise<string> {
+  transformer ??= import('class-transformer').catch(() => undefined);
+  const instanceToPlain = (await transformer)?.instanceToPlain;
+  return JSON.stringify({ result }, (_, value: any): unknown => {
+    if (typeof value === 'bigint') return String(value);
+    if (!instanceToPlain || Object(value) !== value || Array.isArray(value) || isPlain(value))
+      return value;
+    const plain = instanceToPlain(value, { enableCircularCheck: true });
+    // It takes apart what has a form of its own, such as a decimal number.
+    for (const name in plain) {
+      if (value[name]?.toJSON && Object(plain[name]) === plain[name]) plain[name] = value[name];
+    }
+    return plain;
   });
 }

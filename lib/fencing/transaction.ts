@@ -12,7 +12,8 @@ export interface Statement<R> {
 }
 
 /** What has happened in a transaction, in order, so that a rollback to a savepoint can undo it. */
-type Entry = { savepoint: string } | { joined: Claim } | { pinned: Claim } | { writer: FencedCall };
+type Entry =
+  { savepoint: string } | { joined: Claim } | { pinned: Claim } | { writers: FencedCall[] };
 
 /** An open transaction in which a hold has run a statement. */
 export class Transaction implements OpenTransaction {
@@ -38,7 +39,7 @@ export class Transaction implements OpenTransaction {
 
   /** The calls whose writes its commit stores. */
   get writers(): FencedCall[] {
-    return this.entries.flatMap((entry) => ('writer' in entry ? entry.writer : []));
+    return this.entries.flatMap((entry) => ('writers' in entry ? entry.writers : []));
   }
 
   join(claim: Claim): void {
@@ -67,14 +68,16 @@ export class Transaction implements OpenTransaction {
     return this.session.ping();
   }
 
-  /** Whether its commit would store a write of this call, or of one inside it. */
-  hasWritesOf(call: FencedCall): boolean {
-    return this.writers.some((writer) => writer.chain().includes(call));
+  /** Whether its commit would store a write under this idempotency record. */
+  hasWritesFor(recordHash: string): boolean {
+    return this.writers.some(({ record }) => record?.hash === recordHash);
   }
 
+  /** The calls around the writer are noted now, since they may have ended by the commit. */
   addWriter(writer: FencedCall): void {
     const last = this.entries.at(-1);
-    if (!last || !('writer' in last) || last.writer !== writer) this.entries.push({ writer });
+    if (last && 'writers' in last && last.writers[0] === writer) return;
+    this.entries.push({ writers: writer.chain() });
   }
 
   addSavepoint(savepoint: string): void {

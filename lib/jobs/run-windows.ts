@@ -16,6 +16,8 @@ interface RunWindow {
   readonly marker: Claim;
   readonly token: number;
   readonly markedAt: number;
+  /** When the store last had it, if that was after it was marked. */
+  confirmedAt?: number;
 }
 
 /**
@@ -60,10 +62,13 @@ export class RunWindows {
 
   private async reinstate(key: string, window: RunWindow): Promise<boolean> {
     const { marker, token, markedAt } = window;
-    const unconfirmedMs = performance.now() - markedAt;
-    const leaseMs = Math.ceil(marker.leaseMs - unconfirmedMs);
+    const now = performance.now();
+    const leaseMs = Math.ceil(markedAt + marker.leaseMs - now);
     if (leaseMs <= 0 || this.windows.get(key) !== window) return false;
-    return this.store.reinstate!(key, { ...marker, leaseMs, token, unconfirmedMs });
+    const unconfirmedMs = now - (window.confirmedAt ?? markedAt);
+    const isBack = await this.store.reinstate!(key, { ...marker, leaseMs, token, unconfirmedMs });
+    if (isBack) window.confirmedAt = performance.now();
+    return isBack;
   }
 
   /** Not on the engine's scheduler: a window must not keep the process alive. */

@@ -2,6 +2,7 @@ import 'reflect-metadata';
 import { EventEmitter } from 'node:events';
 import { describe, expect, it } from '@jest/globals';
 import { Body, Controller, Post, Req } from '@nestjs/common';
+import { Exclude } from 'class-transformer';
 import { Test } from '@nestjs/testing';
 import {
   attachLocks,
@@ -82,6 +83,10 @@ describe('idempotencyKey', () => {
     ['a DTO', (amount) => new Dto([{ amount }])],
     ['a value with private fields', (amount) => new Money(amount)],
     ['a cycle', cycle],
+    [
+      'a DTO with a callback',
+      (amount) => Object.assign(new Dto(amount), { at: new Dto(() => {}) }),
+    ],
     ['data beside a callback', (amount) => ({ amount, done: () => Math.random() })],
     ['a request', (amount) => request({ amount })],
     ["a queue's job", (amount) => new Job({ amount })],
@@ -91,6 +96,31 @@ describe('idempotencyKey', () => {
     for (const amount of [1, 1, 2])
       answers.push(await codeOf(wallet.deposit(1, 'a', argument(amount))));
     expect(answers).toEqual([1, 1, 'LOCK_REPEATED']);
+  });
+
+  it('belongs to the subclass, and to the user however the id is spelt', async () => {
+    class Euros extends Wallet {}
+    const locks = fakeLocks();
+    const wallets = [attachLocks(new Wallet(), locks), attachLocks(new Euros(), locks)];
+    for (const wallet of wallets) await wallet.deposit(1, 'a');
+    expect(wallets.map(({ runs }) => runs)).toEqual([1, 1]);
+    const send = (key) => codeOf(locks.withLock(key, () => 'ran', { idempotencyKey: 'a' }));
+    expect([await send('asset:Alice'), await send('asset:alice')]).toEqual([
+      'ran',
+      'LOCK_REPEATED',
+    ]);
+  });
+
+  it("keeps what a class excludes out of a repeat's result", async () => {
+    class User {
+      @Exclude() passwordHash = 'secret';
+      balance = { digits: [1, 5], toJSON: () => '1.5' };
+    }
+    const locks = fakeLocks();
+    const send = () =>
+      locks.withLock('a', () => ({ users: [new User()] }), { idempotencyKey: 'a' });
+    await send();
+    expect(await send()).toEqual({ users: [{ balance: '1.5' }] });
   });
 
   it('ignores the order of properties', async () => {

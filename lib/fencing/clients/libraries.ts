@@ -278,6 +278,14 @@ function mikroOrm(manager: any): Client | Unreachable {
   if (!found || !('hook' in found)) return { library: 'MikroORM', cure: found?.cure ?? BY_HAND };
   function hook(database: Database): void {
     void (found as Client).hook(database);
+    // A lookup by id would be answered from the identity map, with what was read before the lock.
+    const unitOfWork = Object.getPrototypeOf(manager.fork().getUnitOfWork(false));
+    database.patches.add(unitOfWork, 'tryGetById', (original) => {
+      return function (...args) {
+        const entity = original.apply(this, args);
+        return entity && currentCall() && this.getOriginalEntityData(entity) ? null : entity;
+      };
+    });
     readFromPrimary(database, manager.getDriver(), 'getConnection', () => connection);
   }
   return { ...found, library: 'MikroORM', hook };

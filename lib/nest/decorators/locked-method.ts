@@ -3,7 +3,7 @@ import { LockConfigError } from '../../core/errors.js';
 import type { LockOptions } from '../../core/options/call-options.js';
 import { resolveCallSettings } from '../../core/options/call-settings.js';
 import { badSetting } from '../../core/options/values.js';
-import { ARGUMENTS, withoutIdempotencyKey } from '../../fencing/idempotency.js';
+import { METHOD_CALL, withoutIdempotencyKey } from '../../fencing/idempotency.js';
 import { compileSources, type KeyFormat, type Keys, RequestSource } from '../keys/key-sources.js';
 import { readPath } from '../keys/parameter-names.js';
 import type { ConnectionName } from '../lock-connections.js';
@@ -93,6 +93,13 @@ function lockedRunner(
   // The interceptor already holds keys that come from the request alone. The method must join it.
   const options = fromArguments ? lock.options : { ...lock.options, reentrant: true };
 
+  /** Two classes that inherit one method don't share its idempotency keys. */
+  function labelOn(instance: any): string | undefined {
+    return options.label === label
+      ? label.replace(/^[^.]*/, () => instance.constructor.name)
+      : options.label;
+  }
+
   function readKeys(locks: LockService, instance: unknown, args: unknown[]): Keys {
     if (fromRequest === undefined) return fromArguments!(args, locks, instance);
     const keys = handlerCalls.getStore()?.requestKeys.get(lock);
@@ -111,7 +118,11 @@ function lockedRunner(
       const keys = readKeys(locks, instance, args);
       const call = handlerCalls.getStore();
       const idempotencyKey = lock.idempotencyKeyOf?.(instance, args);
-      const once = lock.idempotencyKeyOf && { ...options, idempotencyKey, [ARGUMENTS]: args };
+      const once = lock.idempotencyKeyOf && {
+        ...options,
+        idempotencyKey,
+        [METHOD_CALL]: { label: labelOn(instance), args },
+      };
       const cancellable = cancelledBy(cancel, once ?? options);
       return takeInStack(lock, lock.below, locks, work, (inner) =>
         call?.claim(lock)

@@ -224,7 +224,7 @@ export const CLIENTS = {
         return orm.em.fork();
       },
       run: (em, sql) => em.execute(sql),
-      read: (em, id) => em.findOneOrFail('accounts', id, { refresh: true }),
+      read: (em, id) => em.findOneOrFail('accounts', id),
       write: (em, account) => em.persist(account).flush(),
       transaction: (work) => orm.em.fork().transactional(work),
       nested: (tx, work) => tx.transactional(work),

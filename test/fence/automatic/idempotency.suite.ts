@@ -98,6 +98,23 @@ export function describeIdempotency(stage, library) {
       expect([await repeat, await stage.cents()]).toEqual(['first', 1]);
     });
 
+    it("stores the record with a nested call's write in the caller's transaction", async () => {
+      const send = request();
+      await a.transaction((tx) => send(a, () => a.locked(() => a.add(tx, 1), 2)));
+      await send(b, deposit);
+      expect([send.runs, await stage.cents()]).toEqual([1, 1]);
+    });
+
+    it('refuses a repeat under the same lock while the first is uncommitted', async () => {
+      const send = request();
+      const book = () =>
+        a.transaction(async (tx) => {
+          await send(a, () => a.add(tx, 1));
+          return await outcomeOf(send(a, deposit));
+        });
+      expect([await a.locked(book), send.runs]).toEqual(['LOCK_REPEATED', 1]);
+    });
+
     it.each([
       ['too large', () => 'x'.repeat(300_000)],
       ['circular', () => globalThis],

@@ -123,6 +123,14 @@ export function describeLibraries(stage, dialect) {
       expect(await stage.cents()).toBe(1);
     });
 
+    it('reads afresh what its caller read before the lock', async () => {
+      const db = a.root;
+      await a.read(db, 1);
+      await b.locked(() => b.add(b.root, 10));
+      await a.locked(() => a.add(db, 1));
+      expect(await stage.cents()).toBe(11);
+    });
+
     it('says that a part was stored', async () => {
       const call = a.locked(async () => {
         await a.add(a.root, 1, { id: 2 });

@@ -7,6 +7,8 @@
 
 -- Longer than an app takes to reconnect and put its locks back, and shorter than the default wait.
 local BRIEF_MS = 1500
+-- After this long, every app that was connected to the earlier process has been back.
+local PAST_MS = 60000
 
 local CAUSES = {
   start = 'it has just started',
@@ -57,9 +59,9 @@ local function check_marker()
     or not has_info and precautions.lackedScript and id == seen_id
   local is_outdated = not id or is_other
   if is_outdated then
-    noticed = id and now or 0
-    id, marked_replid = has_info and run_id or digits(now_us), replid or '0'
     since, cause = last_loss(server, was_promoted)
+    noticed = id and now - since < PAST_MS and now or 0
+    id, marked_replid = has_info and run_id or digits(now_us), replid or '0'
   end
   -- After an empty restart, only an app that knew the earlier server can tell it from a first use.
   if seen_id and seen_id ~= id and noticed == 0 then since, noticed, is_outdated = now, now, true end
