@@ -1,7 +1,8 @@
-import { LockConfigError, LockError } from '../core/errors.js';
+import { LockError } from '../core/errors.js';
 import { claim, pin } from './claim.js';
 import { commit, rewrite, storeRecords } from './commit.js';
 import type { Database } from './database.js';
+import { noTransaction } from './explicit/refusals.js';
 import { type Connection, contexts, currentCall, type FencedCall } from './fenced-call.js';
 import type { Claim, FencedHold } from './fenced-hold.js';
 import { isAnswer, type Status, type Wire } from './sql/dialect.js';
@@ -416,11 +417,4 @@ export class Session implements Connection {
 /** MySQL's drivers say so for an update that matched no row. */
 function storedNothing({ effect }: Plan, result: unknown): boolean {
   return effect !== 'call' && Object(result).affectedRows === 0;
-}
-
-function noTransaction(): LockConfigError {
-  return new LockConfigError(
-    'fence(tx) ran outside a transaction, where it protects nothing. Begin a transaction and ' +
-      'pass its own client or manager, not the pool or the global one.',
-  );
 }

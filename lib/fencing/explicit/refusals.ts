@@ -72,7 +72,7 @@ export function ownTransactionOpen(cause: unknown): LockConfigError {
   );
 }
 
-export function noTransaction(cause: unknown): LockConfigError {
+export function noTransaction(cause?: unknown): LockConfigError {
   return new LockConfigError(
     'fence(tx) ran outside a transaction, where it protects nothing. Begin a transaction and ' +
       'pass its own client or manager, not the pool or the global one.',
