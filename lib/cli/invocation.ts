@@ -128,7 +128,7 @@ function loadVariables(file: string): void {
     const text = readFileSync(file, 'utf8').replace(/^\s+/gm, '');
     for (const [name, value] of Object.entries(parseEnv(text))) process.env[name] ??= value;
   } catch (error) {
-    throw new LockConfigError(`--env can't be read: ${(error as NodeJS.ErrnoException).code}.`);
+    throw new LockConfigError(`--env can't be read: ${(error as Error).message}.`);
   }
 }
 

@@ -56,7 +56,10 @@ async function persistence({ link }: Primary): Promise<Verdict> {
   if ((await info(link, 'persistence', 'aof_enabled')) === '1') {
     return ['ok', 'appendonly is on. With appendfsync always, locks also outlast a power cut.'];
   }
-  return ['warn', 'appendonly is off: a restart loses tickets, and locks whose app is cut off.'];
+  return [
+    'warn',
+    'appendonly is off: a restart loses tickets, and locks whose app is cut off. Set appendonly yes.',
+  ];
 }
 
 async function replicas({ link, settings }: Primary): Promise<Verdict> {

@@ -183,6 +183,12 @@ export class FencedCall implements GuardedCall {
     }
   }
 
+  /** The work may catch a nested call's error, as `@OnEvent` does, and must not pass for whole. */
+  markSkipped(loss: LockLostError): void {
+    for (const one of this.chain())
+      if (one.call?.loss === loss) one.refusal ??= nothingStored(loss);
+  }
+
   async run<T>(work: () => Promise<T>): Promise<T> {
     let end: State = { name: 'returned' };
     for (const hold of this.holds) hold.calls++;
@@ -243,7 +249,7 @@ function nothingStored(loss: LockLostError): StaleTokenError {
 
 function partlyStored<T>(refusal: LockError, outcome: Outcome<T>): LockLostError {
   const message =
-    'A part of this call was stored, and the database refused the rest. Do not repeat it blindly: ' +
+    'A part of this call was stored, and the rest was refused. Do not repeat it blindly: ' +
     'look at what it stored first.';
   const result = 'result' in outcome ? outcome.result : undefined;
   return new LockLostError(message, { key: refusal.key, cause: refusal, result });

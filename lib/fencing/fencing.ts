@@ -1,5 +1,5 @@
 import type { Call, Guard, GuardedCall, Hold } from '../core/call/call.js';
-import { LockConfigError } from '../core/errors.js';
+import { LockConfigError, type LockLostError } from '../core/errors.js';
 import type { FenceTransaction, LockLogger } from '../core/lock.js';
 import { quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
@@ -115,6 +115,10 @@ export class Fencing implements Guard {
         return fenced.judge(outcome);
       },
     };
+  }
+
+  onNestedLoss(loss: LockLostError): void {
+    currentCall()?.markSkipped(loss);
   }
 
   async fence(tx: FenceTransaction, holds: readonly Hold[]): Promise<void> {

@@ -120,6 +120,8 @@ export class Idempotency {
       if (first) return replay(first, record, keys[0]!) as T;
       if (call) call.record = record;
       const result = await work(...args);
+      // Work that has caught a refusal returns as if it were whole.
+      if (call?.refusal) return result;
       record.result = await this.encode(result, label);
       if (call) await this.finish(call, record);
       else this.memory!.set(record.hash, record);

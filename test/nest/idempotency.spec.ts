@@ -199,6 +199,7 @@ describe('idempotencyKey', () => {
         headers,
         body: JSON.stringify({ amount }),
       });
+      expect(response.headers.get('retry-after')).toBeNull();
       return [response.status, await response.json()];
     }
     const answers = [await post(1), await post(1), await post(2)];

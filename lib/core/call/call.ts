@@ -480,6 +480,8 @@ export type Outcome<T> = { readonly result: T } | { readonly error: unknown };
 export interface Guard {
   /** The call has its keys, and its work is about to start. */
   watch(call: Call): GuardedCall | undefined;
+  /** A call did not run, since the lock that it joined is lost. That is a part of the holder's work. */
+  onNestedLoss(loss: LockLostError): void;
   /** Fences one transaction by hand. `holds` are exclusive, distinct, and in key order. */
   fence(tx: FenceTransaction, holds: readonly Hold[]): Promise<void>;
   /** Runs `fn` outside every call. */

@@ -20,6 +20,7 @@ export async function runCall<T>(
   try {
     call.begin(await acquire(call));
   } catch (error) {
+    if (error instanceof LockLostError && error === call.loss) guard.onNestedLoss(error);
     throw call.fail(explainTimeout(call, error));
   }
   const guarded = guard.watch(call);

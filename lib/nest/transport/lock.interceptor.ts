@@ -89,7 +89,8 @@ export class LockInterceptor implements NestInterceptor {
     const response = responseOf(context);
     const status = responseTo(error).statusCode;
     const nothingRan = call?.refusal === error && context.getType() === 'http';
-    if (nothingRan && (status === 409 || status === 503) && !response?.headersSent) {
+    const mayPass = (status === 409 || status === 503) && error.code !== 'LOCK_REPEATED';
+    if (nothingRan && mayPass && !response?.headersSent) {
       response?.setHeader('Retry-After', RETRY_AFTER_SECONDS);
     }
     const filters = filtersOf(context, this.config).filter(

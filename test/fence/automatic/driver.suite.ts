@@ -418,6 +418,14 @@ export function describeDriver(stage, dialect) {
         expect(await outcomeOf(call)).toBe('LOCK_STALE');
       });
 
+      it('is LOCK_LOST if it stored something and caught the error of a nested call', async () => {
+        const call = a.locked(async () => {
+          await a.add(a.root, 1).then(lose);
+          await a.locked(() => a.add(a.root, 1)).catch(() => {});
+        });
+        expect([await outcomeOf(call), await stage.cents()]).toEqual(['LOCK_LOST', 1]);
+      });
+
       it('is LOCK_LOST if it touched no database', async () => {
         expect(await outcomeOf(a.locked(lose))).toBe('LOCK_LOST');
       });

@@ -72,6 +72,20 @@ export function describeIdempotency(stage, library) {
       expect(await stage.cents()).toBe(1);
     });
 
+    it('gives no result of a call that was partly refused and caught that', async () => {
+      const send = request();
+      const first = send(a, async (app) => {
+        await deposit(app);
+        await b.locks.forceUnlock('asset:1');
+        await b.locked(() => b.read(b.root, 1));
+        return deposit(app).catch(() => 'ok');
+      });
+      expect([await outcomeOf(first), await outcomeOf(send(b, deposit))]).toEqual([
+        'LOCK_LOST',
+        'LOCK_REPEATED',
+      ]);
+    });
+
     it('books once if the repeat overtakes the first call', async () => {
       const send = request();
       const first = send(a, async (app) => {

@@ -55,7 +55,9 @@ export async function checkAtBoot(servers: Servers, probe: () => Promise<void>):
     servers.quiet = false;
   }
   await servers.close(0);
-  const hint = CLOSED.test(failure.message) ? ' Check that the app and Redis agree on TLS.' : '';
+  const hint =
+    (CLOSED.test(failure.message) && ' Check that the app and Redis agree on TLS.') ||
+    (failure.message.includes('ECONNREFUSED') ? ' Start Redis, or check its address.' : '');
   throw new LockUnavailableError(`Locks are unavailable. ${failure.message}${hint}`, {
     cause: failure,
   });
