@@ -73,6 +73,16 @@ describe.each<[string, any]>([
   });
 });
 
+it('without INFO, a missing script counts as a restart even if a mere question finds it', async () => {
+  const { redis, rival } = await start(WITHOUT_INFO);
+  await rival.withLock('k', () => {});
+
+  await redis.client.script('FLUSH');
+  await rival.isLocked('k');
+
+  expect((await failureOf(rival.tryAcquire('k'))).message).toContain('grants none');
+});
+
 it('a lock is not put back if a new app may have had its key', async () => {
   const redis = await server();
   const proxy = await own(startProxy(redis.port));

@@ -39,7 +39,7 @@ if (process.argv.includes('no-fence')) {
   wrap(DistributedLockModule, 'forRootAsync', (forRootAsync, { inject, useFactory }) =>
     forRootAsync({
       inject,
-      useFactory: async (...args) => ({ ...(await useFactory(...args)), database: false }),
+      useFactory: async (...args) => ({ ...(await useFactory(...args)), database: [] }),
     }),
   );
 }

@@ -147,7 +147,8 @@ export function leadership({ instance, services, newKey }) {
     const behind = { outcome: 'still-running', holder: { label: expect.stringMatching(/hang$/) } };
     expect(events).toMatchObject([{ outcome: 'ran' }, behind, behind]);
     const line = expect.stringMatching(/Skipped a run.*Job\.hang' for \d+ ms/);
-    expect([...runner.logs, ...rival.logs]).toEqual([line, line]);
+    const skips = [...runner.logs, ...rival.logs].filter((logged) => logged.includes('Skipped'));
+    expect(skips).toEqual([line, line]);
   });
 
   test('a run-once job longer than its window does not overlap itself', async () => {

@@ -99,3 +99,6 @@ function read_hold_off()
   end
   return hold_off
 end
+
+-- No later call can tell that the script was missing, so this one looks even if it grants nothing.
+if precautions.lackedScript then read_hold_off() end
