@@ -33,6 +33,8 @@ describe('shared holders', () => {
     await app.store.renew('k', short.owner, 1);
     expect(await expiry()).toBeGreaterThanOrEqual(before + 20_000);
 
+    // As if Redis had stalled between reading its clock and setting the TTL.
+    await redis.client.pexpire('lock:k', 91_000);
     await app.store.release('k', long.owner);
     expect(await redis.client.pttl('lock:k')).toBeLessThanOrEqual(50_001);
     expect([await field('nest:weight'), +(await field('nest:sweep'))]).toEqual([
