@@ -81,7 +81,7 @@ describe.each(DATABASES)('on $name', ({ dialect, start }) => {
     ])('%s', async (_, isFenced, outcome, booked) => {
       const [first, second] = await (isFenced
         ? deploy(app, wallet)
-        : deploy(withoutFencing(app), wallet?.replace(", { idempotencyKey: 'requestId' }", '')));
+        : deploy(withoutFencing(app), wallet?.replaceAll(", { idempotencyKey: 'requestId' }", '')));
       const pause = pauseBefore(first.source, /^UPDATE/);
       const overtaken = outcomeOf(first.wallet[method](1, 10));
       await pause.reached;
