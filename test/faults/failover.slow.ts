@@ -61,9 +61,21 @@ it('a failover is followed though the only configured sentinel dies with the pri
 
   await Promise.all([configured.kill(), topology.primary().kill()]);
 
+  // An election needs both sentinels that are left, and has no deadline. So one is told to go ahead.
+  await until(
+    async () => {
+      const [, port] = await other.client.sentinel('GET-MASTER-ADDR-BY-NAME', redis.name);
+      if (Number(port) === topology.replica().port) return true;
+      await other.client.sentinel('FAILOVER', redis.name).catch((error) => {
+        if (!/^(INPROG|NOGOODSLAVE)/.test(error.message)) throw error;
+      });
+      return false;
+    },
+    { timeoutMs: 30_000, everyMs: 100 },
+  );
+
   expect(await locks.withLock('other', () => 'in')).toBe('in');
-  const [, port] = await other.client.sentinel('GET-MASTER-ADDR-BY-NAME', redis.name);
-  expect([Number(port), await held.release()]).toEqual([topology.replica().port, true]);
+  expect(await held.release()).toBe(true);
 });
 
 describe.each([0, 1])('on a Cluster, with replicas: %d', (replicas) => {
