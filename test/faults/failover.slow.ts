@@ -55,6 +55,11 @@ it('a failover is followed though the only configured sentinel dies with the pri
   const topology = await own(startSentinel());
   const [configured, other] = topology.sentinels;
   await topology.canFailOver();
+  // ioredis learns only of the sentinels to which this one has connected.
+  await until(async () => {
+    const known = await configured.client.sentinel('SENTINELS', topology.redis.name);
+    return !known.flat().some((field) => field.includes('disconnected'));
+  });
   const redis = { ...topology.redis, sentinels: [configured.redis] };
   const { locks } = await instance({ redis }, { defaults });
   const held = await locks.acquire('k');
