@@ -1,11 +1,8 @@
-import { execFile } from 'node:child_process';
-import { mkdirSync, writeFileSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { Kysely, MysqlDialect, PostgresDialect, sql } from 'kysely';
 import mysql from 'mysql2';
 import pg from 'pg';
 import { load } from './manual.js';
+import { generatePrisma } from './prisma.js';
 
 // Each library opens a pool of one connection, so that a test sees what an earlier transaction left
 // on it. `root` is what a user might pass for a transaction by mistake. `fence` takes the
@@ -55,32 +52,10 @@ async function typeorm(dialect, url, folder) {
   };
 }
 
-/** Generating a client needs no native engine, so Prisma is given a stand-in and downloads none. */
-async function generatePrisma(dialect) {
-  const folder = fileURLToPath(new URL(`build/prisma-${dialect}/`, import.meta.url));
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(
-    `${folder}schema.prisma`,
-    `generator client {
-      provider = "prisma-client-js"
-      output   = "client"
-    }
-    datasource db {
-      provider = "${dialect === 'postgres' ? 'postgresql' : 'mysql'}"
-    }
-    model Account {
-      id BigInt @id
-      @@map("accounts")
-    }`,
-  );
-  const cli = fileURLToPath(new URL('node_modules/prisma/build/index.js', import.meta.url));
-  const env = { ...process.env, CHECKPOINT_DISABLE: '1', PRISMA_SCHEMA_ENGINE_BINARY: cli };
-  await promisify(execFile)(process.execPath, [cli, 'generate', '--no-hints'], {
-    cwd: folder,
-    env,
-  });
-  return (await import(`${folder}client/index.js`)).default.PrismaClient;
-}
+const PRISMA_MODEL = `model Account {
+  id BigInt @id
+  @@map("accounts")
+}`;
 
 export const LIBRARIES = [
   {
@@ -104,7 +79,7 @@ export const LIBRARIES = [
   {
     name: 'Prisma',
     open: async (dialect, url) => {
-      const PrismaClient = await generatePrisma(dialect);
+      const PrismaClient = await generatePrisma('prisma', dialect, PRISMA_MODEL);
       const adapter =
         dialect === 'postgres'
           ? new (await import('@prisma/adapter-pg')).PrismaPg({ connectionString: url, max: 1 })

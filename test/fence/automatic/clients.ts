@@ -1,10 +1,7 @@
-import { execFile } from 'node:child_process';
-import { mkdirSync, writeFileSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import mysql from 'mysql2';
 import pg from 'pg';
 import { load } from '../manual.js';
+import { generatePrisma } from '../prisma.js';
 
 // Each library, used as its own manual says. `provider` is what an app gives to Nest, `root` runs
 // statements outside a transaction, and `read` and `write` take `root` or a transaction.
@@ -64,32 +61,10 @@ async function typeorm({ product, url }, poolSize, folder) {
 
 const generated = new Map();
 
-/** Generating a client needs no native engine, so Prisma is given a stand-in and downloads none. */
-async function generatePrisma(dialect) {
-  const folder = fileURLToPath(
-    new URL(`../build/accounts-${process.pid}-${dialect}/`, import.meta.url),
-  );
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(
-    `${folder}schema.prisma`,
-    `generator client {
-      provider = "prisma-client-js"
-      output   = "client"
-    }
-    datasource db {
-      provider = "${dialect === 'postgres' ? 'postgresql' : 'mysql'}"
-    }
-    model accounts {
-      id    Int @id
-      cents Int
-    }`,
-  );
-  const cli = fileURLToPath(new URL('../node_modules/prisma/build/index.js', import.meta.url));
-  const env = { ...process.env, CHECKPOINT_DISABLE: '1', PRISMA_SCHEMA_ENGINE_BINARY: cli };
-  const options = { cwd: folder, env };
-  await promisify(execFile)(process.execPath, [cli, 'generate', '--no-hints'], options);
-  return (await import(`${folder}client/index.js`)).default.PrismaClient;
-}
+const PRISMA_MODEL = `model accounts {
+  id    Int @id
+  cents Int
+}`;
 
 let prismaClients = 0;
 
@@ -115,7 +90,8 @@ export const CLIENTS = {
   'TypeORM 1': (server, size) => typeorm(server, size, '../..'),
 
   async Prisma({ dialect, url }, size) {
-    if (!generated.has(dialect)) generated.set(dialect, generatePrisma(dialect));
+    if (!generated.has(dialect))
+      generated.set(dialect, generatePrisma(`accounts-${process.pid}`, dialect, PRISMA_MODEL));
     class PrismaService extends (await generated.get(dialect)) {}
     const adapter =
       dialect === 'postgres'
