@@ -26,6 +26,7 @@ export function fingerprintOf(values: readonly unknown[]): string {
 
   function digestObject(value: any, depth: number): Digest {
     if (isMachinery(value) || types.isPromise(value)) return undefined;
+    if (types.isAnyArrayBuffer(value)) return digestObject(new Uint8Array(value), depth);
     if (ArrayBuffer.isView(value))
       return createHash('sha256')
         .update(value as Buffer)

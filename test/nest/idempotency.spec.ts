@@ -79,6 +79,7 @@ describe('idempotencyKey', () => {
     ['a bigint', BigInt],
     ['a date', (amount) => new Date(amount)],
     ['bytes', (amount) => Buffer.from([amount])],
+    ['an ArrayBuffer', (amount) => Uint8Array.of(amount).buffer],
     ['a map', (amount) => new Map([['amount', amount]])],
     ['a DTO', (amount) => new Dto([{ amount }])],
     ['a value with private fields', (amount) => new Money(amount)],
