@@ -1,97 +1,116 @@
-import type { LockHolder, LockInfo } from '../../core/lock.js';
-import { EXCLUSIVE } from '../../core/options/lock-mode.js';
-import type { AcquireOutcome, AcquireRequest, Claim } from '../../core/store.js';
-import { type App, KeyEntry } from './key-entry.js';
+import type { LockHolder } from '../../core/lock.js';
+import { type LockMode, Occupancy } from '../../core/options/lock-mode.js';
+import { type AcquireRequest, type Claim, PLACE_GRACE_MS } from '../../core/store.js';
 
-/** The same rules as the Redis scripts, on a map. */
+/** An app that uses the table. */
+export interface App {
+  wake(key: string): void;
+}
+
+interface StoredGrant {
+  holder: LockHolder;
+  mode: LockMode;
+  expiresAt: number;
+}
+
+/** One app's place in a key's queue. */
+interface Place {
+  app: App;
+  /** That of its first refused claim. */
+  mode: LockMode;
+  /** How many claims it stands for. Later ones go behind everybody. */
+  size: number;
+  waiting: number;
+  expiresAt: number;
+}
+
+/** The grants on one key, and the apps that wait for it. */
+class KeyEntry {
+  readonly grants = new Map<string, StoredGrant>();
+  places: Place[] = [];
+
+  get isEmpty(): boolean {
+    return this.grants.size === 0 && this.places.length === 0;
+  }
+
+  grant({ owner, mode, label, leaseMs }: Claim, token: number): void {
+    const holder = { owner, token, label, since: Date.now() };
+    this.grants.set(owner, { holder, mode, expiresAt: performance.now() + leaseMs });
+  }
+
+  liveGrant(owner: string): StoredGrant | undefined {
+    const grant = this.grants.get(owner);
+    return grant && grant.expiresAt > performance.now() ? grant : undefined;
+  }
+
+  dropExpired(): void {
+    const now = performance.now();
+    for (const [owner, { expiresAt }] of this.grants) {
+      if (expiresAt <= now) this.grants.delete(owner);
+    }
+    this.places = this.places.filter(({ expiresAt }) => expiresAt > now);
+  }
+
+  /** Earlier waiters count as if they held the key already, so nobody overtakes them. */
+  countAdmitted(app: App, claims: readonly Claim[]): number {
+    const { places } = this;
+    const position = places.findIndex((place) => place.app === app);
+    const placed = places[position]?.size ?? 0;
+    const ahead = this.occupancy(places.slice(0, Math.max(position, 0)));
+    const all = this.occupancy(places.filter((place) => place.app !== app));
+    for (const [i, { mode }] of claims.entries()) {
+      if (!(i < placed ? ahead : all).admits(mode)) return i;
+      ahead.add(mode);
+      all.add(mode);
+    }
+    return claims.length;
+  }
+
+  keepPlace(app: App, request: AcquireRequest, granted: number): void {
+    const { claims, waiting, pollMs } = request;
+    const mine = this.places.find((place) => place.app === app);
+    const place = {
+      app,
+      mode: claims[granted]!.mode,
+      size: mine && mine !== this.places.at(-1) ? mine.size : claims.length - granted,
+      waiting: waiting - granted,
+      expiresAt: performance.now() + pollMs + PLACE_GRACE_MS,
+    };
+    if (mine) Object.assign(mine, place);
+    else this.places.push(place);
+  }
+
+  occupancy(places: readonly Place[] = []): Occupancy {
+    const occupancy = new Occupancy();
+    for (const { mode } of this.grants.values()) occupancy.add(mode);
+    for (const { mode } of places) occupancy.add(mode);
+    return occupancy;
+  }
+}
+
+/** What the apps on one store share. */
 export class LockTable {
-  private readonly entries = new Map<string, KeyEntry>();
+  readonly entries = new Map<string, KeyEntry>();
   private lastToken = 0;
   private sweepAtSize = 1024;
 
-  acquire(app: App, request: AcquireRequest): AcquireOutcome {
-    const { key, claims, spareTokens, waiting } = request;
+  /** The key's live entry, or a new one. */
+  entryFor(key: string): KeyEntry {
     this.sweepIfGrown();
     const entry = this.live(key) ?? new KeyEntry();
     this.entries.set(key, entry);
-    const granted = entry.countAdmitted(app, claims);
-    const token = granted > 0 ? this.reserveTokens(granted + spareTokens) : 0;
-    for (const [i, claim] of claims.slice(0, granted).entries()) {
-      entry.grant(claim, token + i);
-    }
-
-    const isRefused = granted < claims.length;
-    // An app that has been served goes to the back.
-    if (granted > 0 || waiting === 0) this.leave(app, key);
-    if (!isRefused) return { granted, token };
-    if (waiting > 0) entry.keepPlace(app, request, granted);
-    const [first] = entry.grants.values();
-    const retryInMs = (first?.expiresAt ?? Infinity) - performance.now() + 1;
-    return { granted, token, refusal: { holder: first?.holder, retryInMs } };
-  }
-
-  renew(key: string, owner: string, ms: number, holder?: LockHolder): boolean {
-    const grant = this.entries.get(key)?.liveGrant(owner);
-    if (!grant) return false;
-    grant.expiresAt = Math.max(grant.expiresAt, performance.now() + ms);
-    grant.holder = holder ?? grant.holder;
-    return true;
-  }
-
-  release(key: string, owner: string): boolean {
-    const entry = this.entries.get(key);
-    if (!entry) return false;
-    const found = entry.liveGrant(owner) !== undefined;
-    entry.grants.delete(owner);
-    this.wakeNext(key, entry);
-    return found;
-  }
-
-  transfer(key: string, from: string, to: Claim): number | null {
-    const entry = this.entries.get(key);
-    const repeated = entry?.liveGrant(to.owner);
-    if (repeated) return repeated.holder.token!;
-    if (entry?.liveGrant(from)?.mode !== EXCLUSIVE) return null;
-    const token = this.reserveTokens(1);
-    entry.grants.delete(from);
-    entry.grant(to, token);
-    return token;
-  }
-
-  leave(app: App, key: string): void {
-    const entry = this.entries.get(key);
-    if (!entry?.places.some((place) => place.app === app)) return;
-    entry.places = entry.places.filter((place) => place.app !== app);
-    this.wakeNext(key, entry);
-  }
-
-  inspect(app: App, key: string): LockInfo | null {
-    const entry = this.live(key);
-    if (!entry?.grants.size) return null;
-    const grants = [...entry.grants.values()];
-    const expiresAt = grants.reduce((latest, grant) => Math.max(latest, grant.expiresAt), 0);
-    const others = entry.places.filter((place) => place.app !== app);
-    return {
-      key,
-      ttlMs: Math.max(Math.floor(expiresAt - performance.now()), 0),
-      holders: grants.map((grant) => ({ ...grant.holder })),
-      waiting: others.reduce((sum, place) => sum + place.waiting, 0),
-    };
-  }
-
-  keys(): string[] {
-    return [...this.entries.keys()];
+    return entry;
   }
 
   /** Microseconds since the epoch, so that tokens go on rising after a restart. */
-  private reserveTokens(count: number): number {
+  reserveTokens(count: number): number {
     const now = Math.floor((performance.timeOrigin + performance.now()) * 1000);
     const first = Math.max(this.lastToken + 1, now);
     this.lastToken = first + count - 1;
     return first;
   }
 
-  private wakeNext(key: string, entry: KeyEntry): void {
+  wakeNext(key: string, entry: KeyEntry): void {
     if (entry.isEmpty) this.entries.delete(key);
     if (entry.places.length === 0) return;
     const occupancy = entry.occupancy();
@@ -103,7 +122,7 @@ export class LockTable {
   }
 
   /** The entry without what has expired, unless that leaves nothing. */
-  private live(key: string): KeyEntry | undefined {
+  live(key: string): KeyEntry | undefined {
     const entry = this.entries.get(key);
     entry?.dropExpired();
     if (!entry?.isEmpty) return entry;
