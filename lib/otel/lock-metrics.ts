@@ -5,7 +5,6 @@ import {
   type MeterProvider,
   metrics,
 } from '@opentelemetry/api';
-import { TICK_OUTCOMES, type TickEvent } from '../jobs/run-once.js';
 
 export const SCOPE = 'nestjs-distributed-lock';
 
@@ -42,57 +41,26 @@ interface Instruments {
   stop(): void;
 }
 
+/** The instruments, on whichever SDK is running. */
 export class LockMetrics {
   /** Counted here and observed by the SDK, or one that starts under a holder would go below zero. */
   private readonly loads = new Map<string, Load>();
   private instruments = this.createInstruments();
 
-  waitBegan(series: Series): void {
-    this.loadOf(series).waiters++;
-    this.current();
-  }
-
-  waitEnded(series: Series, ms: number, outcome: string): void {
-    this.loadOf(series).waiters--;
-    const attributes = { ...series, 'lock.outcome': outcome };
-    this.current().waitTime.record(ms / 1000, attributes);
-  }
-
-  holdBegan(series: Series): void {
-    this.loadOf(series).holders++;
-    // A series that appears with its first loss would show no increase.
-    this.current().losses.add(0, series);
-  }
-
-  holdEnded(series: Series, ms: number): void {
-    this.loadOf(series).holders--;
-    this.current().holdTime.record(ms / 1000, series);
-  }
-
-  lost(series: Series): void {
-    this.current().losses.add(1, series);
-  }
-
-  ticked(series: Series, outcome: TickEvent['outcome']): void {
-    const { ticks } = this.current();
-    // The other outcomes get a zero, so that their first tick shows as an increase.
-    for (const each of TICK_OUTCOMES) {
-      ticks.add(each === outcome ? 1 : 0, { ...series, 'lock.outcome': each });
-    }
-  }
-
   stop(): void {
     this.instruments.stop();
   }
 
-  private loadOf(series: Series): Load {
+  /** The counts to change. From then on the running SDK observes them. */
+  loadOf(series: Series): Load {
+    this.current();
     const id = JSON.stringify(series);
     if (!this.loads.has(id)) this.loads.set(id, { series, holders: 0, waiters: 0 });
     return this.loads.get(id)!;
   }
 
   /** Unlike a tracer, a meter that was fetched before the SDK started stays a no-op. */
-  private current(): Instruments {
+  current(): Instruments {
     if (this.instruments.provider !== metrics.getMeterProvider()) {
       this.instruments.stop();
       this.instruments = this.createInstruments();

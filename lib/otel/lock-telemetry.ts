@@ -1,7 +1,7 @@
 import { type Attributes, type Span, SpanStatusCode, trace } from '@opentelemetry/api';
 import { LockError } from '../core/errors.js';
 import type { LockEvent } from '../core/events.js';
-import type { TickEvent } from '../jobs/run-once.js';
+import { TICK_OUTCOMES, type TickEvent } from '../jobs/run-once.js';
 import { LockMetrics, SCOPE, type Series } from './lock-metrics.js';
 
 /** Stands in for a missing template. The key would make one series per user. */
@@ -22,13 +22,17 @@ export class LockTelemetry {
 
   wait(event: LockEvent): void {
     this.waits.set(event.id, this.startSpan('wait', event));
-    if (!event.reentered) this.metrics.waitBegan(seriesOf(event));
+    if (!event.reentered) this.metrics.loadOf(seriesOf(event)).waiters++;
   }
 
   acquire(event: LockEvent): void {
     this.endWait(event, 'acquired');
     this.holds.set(event.id, this.startSpan('hold', event, { 'lock.token': event.token }));
-    if (!event.reentered) this.metrics.holdBegan(seriesOf(event));
+    if (event.reentered) return;
+    const series = seriesOf(event);
+    this.metrics.loadOf(series).holders++;
+    // A series that appears with its first loss would show no increase.
+    this.metrics.current().losses.add(0, series);
   }
 
   timeout(event: LockEvent): void {
@@ -44,7 +48,7 @@ export class LockTelemetry {
     this.endHold(event);
     // The same error reaches nested calls and a call's other keys, and may reach only those.
     const error = event.error as LockError;
-    if (!this.losses.has(error)) this.metrics.lost(seriesOf(event));
+    if (!this.losses.has(error)) this.metrics.current().losses.add(1, seriesOf(event));
     this.losses.add(error);
   }
 
@@ -53,7 +57,11 @@ export class LockTelemetry {
   }
 
   tick(event: TickEvent): void {
-    this.metrics.ticked(seriesOf(event), event.outcome);
+    const { ticks } = this.metrics.current();
+    // The other outcomes get a zero, so that their first tick shows as an increase.
+    for (const outcome of TICK_OUTCOMES) {
+      ticks.add(outcome === event.outcome ? 1 : 0, { ...seriesOf(event), 'lock.outcome': outcome });
+    }
   }
 
   stop(): void {
@@ -78,14 +86,21 @@ export class LockTelemetry {
     if (!span) return;
     // A busy key is an ordinary answer to `tryAcquire` and `@RunOnce`, so it is no error here.
     end(span.setAttribute('lock.outcome', outcome), outcome === 'failed' ? event.error : undefined);
-    if (!event.reentered) this.metrics.waitEnded(seriesOf(event), event.waitedMs!, outcome);
+    if (event.reentered) return;
+    const series = seriesOf(event);
+    this.metrics.loadOf(series).waiters--;
+    const attributes = { ...series, 'lock.outcome': outcome };
+    this.metrics.current().waitTime.record(event.waitedMs! / 1000, attributes);
   }
 
   private endHold(event: LockEvent): void {
     const span = take(this.holds, event.id);
     if (!span) return;
     end(span, event.error);
-    if (!event.reentered) this.metrics.holdEnded(seriesOf(event), event.heldMs!);
+    if (event.reentered) return;
+    const series = seriesOf(event);
+    this.metrics.loadOf(series).holders--;
+    this.metrics.current().holdTime.record(event.heldMs! / 1000, series);
   }
 }
 
