@@ -1,5 +1,4 @@
 // The entry `nestjs-distributed-lock/postgres`. Nothing else loads pg.
-import { LockConfigError } from '../core/errors.js';
 import { readBoolean } from '../core/options/values.js';
 import type { DistributedLockOptions } from '../setup/module-options.js';
 import {
@@ -24,12 +23,6 @@ export function lockOptionsFromConfig(config: LockConfigSource): DistributedLock
   const options = commonOptions({
     get: (name) => (/^(REDIS|LOCK_DATABASE)_/.test(name) ? undefined : config.get(name)),
   });
-  if (options.replicas) {
-    throw new LockConfigError(
-      'LOCK_REPLICAS is for Redis. With LOCK_DATABASE_URL, grants wait for the standbys that the ' +
-        "server's synchronous_standby_names lists.",
-    );
-  }
   const store = new PostgresLockStore({
     connectionString,
     schema: readSchemaName('LOCK_DATABASE_SCHEMA', config.get('LOCK_DATABASE_SCHEMA')),

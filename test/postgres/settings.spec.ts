@@ -83,6 +83,11 @@ describe('LOCK_DATABASE_URL', () => {
     expect(options.store!.id).toBe(ID.replace('nest_lock', 'ops'));
   });
 
+  test('is refused beside a variable that only Redis obeys', () => {
+    const options = lockOptionsFromConfig(config({ LOCK_DATABASE_URL: URL, LOCK_REPLICAS: '1' }));
+    expect(() => createLocks(options)).toThrow('replicas is for Redis');
+  });
+
   test('leaves Redis selected when it is blank', () => {
     const variables = config({ LOCK_DATABASE_URL: ' ', REDIS_URL: 'redis://127.0.0.1:6543' });
     expect(lockOptionsFromConfig(variables)).toEqual({ redis: 'redis://127.0.0.1:6543' });
@@ -96,7 +101,6 @@ describe('LOCK_DATABASE_URL', () => {
   test.each([
     [{ LOCK_DATABASE_URL: '127.0.0.1:6543' }, /^LOCK_DATABASE_URL must/],
     [{ LOCK_DATABASE_SCHEMA: 'a.b' }, /^LOCK_DATABASE_SCHEMA must/],
-    [{ LOCK_REPLICAS: '1' }, /^LOCK_REPLICAS is for Redis/],
   ])('names the variable that is wrong (%#)', (variables, message) => {
     const source = config({ LOCK_DATABASE_URL: URL, ...variables });
     expect(() => lockOptionsFromConfig(source)).toThrow(message);
