@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { LockConfigError, LockError, LockKeyError } from '../core/errors.js';
 import { Locks } from '../setup/create-locks.js';
-import { engineOn } from '../setup/lock-engine.js';
+import { engineOn, SILENT } from '../setup/lock-engine.js';
 import { resolveSettings } from '../setup/settings.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 import { list, show, unlock, watch } from './commands.js';
@@ -11,9 +11,6 @@ import { tell } from './output.js';
 
 /** Each resolves with the exit code. */
 const COMMANDS = { list, show, watch, unlock, doctor };
-
-/** A command reports what went wrong itself, and once. */
-const SILENT = { warn: () => undefined, error: () => undefined };
 
 async function main(args: string[]): Promise<number> {
   const invocation = parseInvocation(args);
@@ -25,6 +22,7 @@ async function main(args: string[]): Promise<number> {
   const store =
     settings.store ??
     new RedisLockStore({ ...settings, redis: settings.redis!, acceptsReadOnly: true });
+  // A command reports what went wrong itself, and once.
   const locks = new Locks(engineOn(store, { ...settings, database: false }, SILENT));
   try {
     return await COMMANDS[invocation.command]({ ...invocation, locks, settings });

@@ -4,7 +4,7 @@ import type { Lease } from './lease/lease.js';
 import type { KeyQueues } from './queue/key-queues.js';
 import { lastArrival } from './queue/wait-list.js';
 import type { Activity } from './support/activity.js';
-import { onAbort } from './support/async.js';
+import { onAbort, within } from './support/async.js';
 
 /** Even when the time is up, last requests get this long, so that rivals need not wait them out. */
 const LEAST_GRACE_MS = 50;
@@ -49,17 +49,13 @@ export class Shutdown {
   }
 
   /** Waits until no holder is left. During a shutdown it has the time limit, as a hook may await it. */
-  async drain(): Promise<void> {
-    let timer: NodeJS.Timeout | undefined;
-    let stopListening: (() => void) | undefined;
-    const timeIsUp = new Promise((resolve) => {
-      const limit = (): void => void (timer = setTimeout(resolve, this.timeoutMs));
-      if (this.begun.aborted) limit();
-      else stopListening = onAbort(this.begun, limit);
+  drain(): Promise<void> {
+    const idle = this.activity.idle();
+    if (this.begun.aborted) return within(this.timeoutMs, idle);
+    return new Promise((resolve) => {
+      const stopListening = onAbort(this.begun, () => resolve(within(this.timeoutMs, idle)));
+      void idle.then(stopListening).then(resolve);
     });
-    await Promise.race([this.activity.idle(), timeIsUp]);
-    stopListening?.();
-    clearTimeout(timer);
   }
 
   /** Lets the calls made so far finish. New ones are still granted. */

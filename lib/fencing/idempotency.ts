@@ -8,7 +8,7 @@ import type { LockLogger } from '../core/lock.js';
 import type { LockOptions } from '../core/options/call-options.js';
 import { resolveCallSettings } from '../core/options/call-settings.js';
 import { foldedKeys } from '../core/options/folded-keys.js';
-import { checkKey, keyPart, quote } from '../core/options/keys.js';
+import { keyPart, quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { within } from '../core/support/async.js';
 import { cannotCreate, type Database } from './database.js';
@@ -42,16 +42,12 @@ export interface WithLockOptions extends LockOptions {
 
 /** The options that the engine knows. */
 export function withoutIdempotencyKey(options: LockOptions): LockOptions {
-  if (!hasIdempotencyKey(options)) return options;
-  const { idempotencyKey, ...rest } = options;
+  if (!('idempotencyKey' in Object(options))) return options;
+  const { idempotencyKey, ...rest }: WithLockOptions = options;
   if (idempotencyKey === undefined || resolveCallSettings(rest).mode === EXCLUSIVE) return rest;
   throw new LockConfigError(
     'idempotencyKey needs an exclusive lock, which keeps a repeat waiting.',
   );
-}
-
-export function hasIdempotencyKey(options: unknown): options is WithLockOptions {
-  return typeof options === 'object' && options !== null && 'idempotencyKey' in options;
 }
 
 interface OwnRecord extends IdempotencyRecord {
@@ -93,16 +89,14 @@ export class Idempotency {
   /** Gives the work to run in place of `work`. The key belongs to the first lock, and to the label. */
   wrap<A extends unknown[], T>(
     keys: readonly string[],
-    options: WithLockOptions & { [METHOD_CALL]?: MethodCall },
+    options: (WithLockOptions & { [METHOD_CALL]?: MethodCall }) | undefined,
     work: (...args: A) => T | PromiseLike<T>,
   ): (...args: A) => T | PromiseLike<T> {
-    const { label = options.label, args: given = [] } = options[METHOD_CALL] ?? {};
-    const key = readKey(options.idempotencyKey);
-    // The engine refuses what is no function, and no list of keys.
-    if (key === undefined || typeof work !== 'function' || !Array.isArray(keys)) return work;
+    const key = readKey(options?.idempotencyKey);
+    if (key === undefined) return work;
+    const { label = options!.label, args: given = [] } = options![METHOD_CALL] ?? {};
     const { keyPrefix, idempotencyKeepMs: keepMs } = this.options;
-    checkKey(keys[0]);
-    const [lockKey = keys[0]] = foldedKeys(keys[0]);
+    const [lockKey = keys[0]!] = foldedKeys(keys[0]!);
     const record: OwnRecord = {
       hash: hashOf(JSON.stringify([keyPrefix + lockKey, label ?? '', key])),
       fingerprint: fingerprintOf([keys, ...given]),

@@ -32,101 +32,84 @@ export function leadSettings(options: LeadOptions = {}, defaults: CallSettings):
   return resolveCallSettings(options, { ...forJobs(defaults), waitMs: Infinity, onLost: 'throw' });
 }
 
-/** Stands for election until the caller stops that, or the app begins to close. */
+/**
+ * Waits for the lock and runs `work` under it, again and again, until the caller stops that or the
+ * app begins to close.
+ */
 export function lead(
   parts: CallParts,
   key: string,
-  fn: (lock: Lock) => unknown,
+  work: (lock: Lock) => unknown,
   settings: CallSettings,
   closing: AbortSignal,
 ): Leadership {
-  const election = new Election(parts, key, fn, settings);
-  const stop = (): void => void election.stop();
-  for (const signal of [closing, settings.signal]) {
-    if (signal?.aborted) stop();
-    else if (signal) void election.finished.then(onAbort(signal, stop));
+  const stopped = new AbortController();
+  const { signal } = stopped;
+  /** Set while the leader's work runs. */
+  let leading: { lock: Lock; call: Call } | undefined;
+  let pauseMs = FIRST_PAUSE_MS;
+
+  async function campaign(): Promise<void> {
+    while (!signal.aborted) {
+      try {
+        const call = new Call(parts, [key], { ...settings, signal }, 'scoped');
+        await runCall(call, (lock) => serveTerm(lock, call));
+        pauseMs = FIRST_PAUSE_MS;
+      } catch (error) {
+        if (!signal.aborted) backOff(error);
+      }
+      if (!signal.aborted) await pause(pauseMs, signal);
+    }
+  }
+
+  async function serveTerm(lock: Lock, call: Call): Promise<unknown> {
+    if (signal.aborted) return undefined;
+    const startedAt = performance.now();
+    leading = { lock, call };
+    try {
+      return await work(lock);
+    } finally {
+      leading = undefined;
+      if (performance.now() - startedAt > LONGEST_PAUSE_MS) pauseMs = FIRST_PAUSE_MS;
+    }
+  }
+
+  function backOff(error: unknown): void {
+    pauseMs = Math.min(pauseMs * 2, LONGEST_PAUSE_MS);
+    const { message, stack } = error instanceof Error ? error : new Error(quote(error));
+    const next = `Standing again in ${pauseMs} ms.`;
+    parts.logger.error(`Leading ${quote(key)} failed. ${next} ${message}`, stack);
+  }
+
+  async function stop(): Promise<void> {
+    const call = leading?.call;
+    stopped.abort();
+    call?.interrupt();
+    // A leader that steps down from within its own work would wait for itself.
+    if (!call || !parts.scopes.getStore()?.scope.isWithin(call.scope!)) await finished;
+  }
+
+  const finished = detached(parts, campaign);
+  for (const given of [closing, settings.signal]) {
+    if (given?.aborted) void stop();
+    else if (given) void finished.then(onAbort(given, () => void stop()));
   }
   return {
     get isLeader() {
-      return election.isLeader;
+      return leading?.lock.isHeld ?? false;
     },
-    stop: () => election.stop(),
+    stop,
   };
 }
 
-/** Waits for a lock and runs the leader's work under it, again and again, until it is stopped. */
-class Election implements Leadership {
-  /** Settles when this instance neither leads nor waits any more. */
-  readonly finished: Promise<void>;
-  private readonly stopped = new AbortController();
-  /** Set while the leader's work runs. */
-  private leading: { lock: Lock; call: Call } | undefined;
-  private pauseMs = FIRST_PAUSE_MS;
-
-  constructor(
-    private readonly parts: CallParts,
-    private readonly key: string,
-    private readonly work: (lock: Lock) => unknown,
-    settings: CallSettings,
-  ) {
-    const { signal } = this.stopped;
-    this.finished = detached(parts, () => this.campaign({ ...settings, signal }));
-  }
-
-  get isLeader(): boolean {
-    return this.leading?.lock.isHeld ?? false;
-  }
-
-  async stop(): Promise<void> {
-    const call = this.leading?.call;
-    this.stopped.abort();
-    call?.interrupt();
-    // A leader that steps down from within its own work would wait for itself.
-    if (!call || !this.parts.scopes.getStore()?.scope.isWithin(call.scope!)) await this.finished;
-  }
-
-  private async campaign(settings: CallSettings): Promise<void> {
-    const { signal } = this.stopped;
-    while (!signal.aborted) {
-      try {
-        const call = new Call(this.parts, [this.key], settings, 'scoped');
-        await runCall(call, (lock) => this.lead(lock, call));
-        this.pauseMs = FIRST_PAUSE_MS;
-      } catch (error) {
-        if (!signal.aborted) this.backOff(error);
-      }
-      if (!signal.aborted) await this.pause();
-    }
-  }
-
-  private async lead(lock: Lock, call: Call): Promise<unknown> {
-    if (this.stopped.signal.aborted) return undefined;
-    const startedAt = performance.now();
-    this.leading = { lock, call };
-    try {
-      return await this.work(lock);
-    } finally {
-      this.leading = undefined;
-      if (performance.now() - startedAt > LONGEST_PAUSE_MS) this.pauseMs = FIRST_PAUSE_MS;
-    }
-  }
-
-  private backOff(error: unknown): void {
-    this.pauseMs = Math.min(this.pauseMs * 2, LONGEST_PAUSE_MS);
-    const { message, stack } = error instanceof Error ? error : new Error(quote(error));
-    const next = `Standing again in ${this.pauseMs} ms.`;
-    this.parts.logger.error(`Leading ${quote(this.key)} failed. ${next} ${message}`, stack);
-  }
-
-  private pause(): Promise<void> {
-    return new Promise((resolve) => {
-      const finish = (): void => {
-        clearTimeout(timer);
-        stopListening();
-        resolve();
-      };
-      const timer = setTimeout(finish, this.pauseMs);
-      const stopListening = onAbort(this.stopped.signal, finish);
-    });
-  }
+function pause(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const finish = (): void => {
+      clearTimeout(timer);
+      stopListening();
+      resolve();
+    };
+    const timer = setTimeout(finish, ms);
+    const stopListening = onAbort(signal, finish);
+  });
 }

@@ -14,11 +14,7 @@ import { getLockServiceToken, LOCK_ENGINE, LockConnections } from './lock-connec
 import { LockLifecycle, LockStartsFirstModule, LockStartsLastModule } from './lock-lifecycle.js';
 import { LockService } from './lock.service.js';
 import { singletonsIn } from './nest-internals.js';
-import {
-  LockErrorFilter,
-  LockErrorMapper,
-  LockExceptionFilter,
-} from './transport/error-mapping.js';
+import { LockErrorFilter, LockExceptionFilter } from './transport/error-mapping.js';
 import { LockInterceptor } from './transport/lock.interceptor.js';
 import { UserAssetLock } from './user-asset-lock.service.js';
 
@@ -29,12 +25,11 @@ import { UserAssetLock } from './user-asset-lock.service.js';
   providers: [
     LockConnections,
     LockLifecycle,
-    LockErrorMapper,
     LockErrorFilter,
     { provide: APP_INTERCEPTOR, useClass: LockInterceptor },
     { provide: APP_FILTER, useClass: LockExceptionFilter },
   ],
-  exports: [LockConnections, LockLifecycle, LockErrorMapper, LockErrorFilter],
+  exports: [LockConnections, LockLifecycle, LockErrorFilter],
 })
 class LockCoreModule implements NestModule {
   constructor(@Inject(LockErrorFilter) private readonly filter: LockErrorFilter) {}

@@ -11,7 +11,7 @@ import {
 } from '@nestjs/common';
 import { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import type { Locker } from '../core/locker.js';
-import { createLockEngine, type LockEngine } from '../setup/lock-engine.js';
+import { engineOn, type LockEngine, SILENT } from '../setup/lock-engine.js';
 import { attachToCustomProviders } from './decorators/attach-locks.js';
 import { idempotentMethodsOf } from './decorators/locked-method.js';
 import { LockConnections } from './lock-connections.js';
@@ -22,8 +22,6 @@ import {
   setDistance,
   watchLazyModules,
 } from './nest-internals.js';
-
-const SILENT = { warn(): void {}, error(): void {} };
 
 /** Starts every connection before the app's own hooks, and stops it around them. */
 @Injectable()
@@ -52,11 +50,8 @@ export class LockLifecycle {
       this.adopt(lazy);
     });
     await Promise.all(
-      this.eagerEngines.map(async ({ settings }) => {
-        const { locker } = createLockEngine(
-          { ...settings, database: false, logger: SILENT },
-          SILENT,
-        );
+      this.eagerEngines.map(async ({ store, settings }) => {
+        const { locker } = engineOn(store, { ...settings, database: false }, SILENT);
         await locker.connect();
         await locker.close();
       }),

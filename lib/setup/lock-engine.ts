@@ -12,6 +12,8 @@ import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 import type { DistributedLockOptions } from './module-options.js';
 import { type LockSettings, resolveSettings } from './settings.js';
 
+export const SILENT: LockLogger = { warn(): void {}, error(): void {} };
+
 export interface LockEngine {
   readonly settings: LockSettings;
   readonly store: LockStore;

@@ -14,11 +14,7 @@ import {
   type UserId,
 } from '../core/options/user-asset-key.js';
 import { checkFunction } from '../core/options/values.js';
-import {
-  hasIdempotencyKey,
-  type WithLockOptions,
-  withoutIdempotencyKey,
-} from '../fencing/idempotency.js';
+import { type WithLockOptions, withoutIdempotencyKey } from '../fencing/idempotency.js';
 import type { ResumeOptions } from '../hand-over/resume.js';
 import { lead, type Leadership, type LeadOptions, leadSettings } from '../jobs/election.js';
 import { runOnce, type RunOnceOptions, runOnceSettings } from '../jobs/run-once.js';
@@ -42,20 +38,34 @@ export abstract class LockMethods {
     fn: (lock: Lock) => T | PromiseLike<T>,
     options?: WithLockOptions,
   ): Promise<T> {
-    if (hasIdempotencyKey(options))
-      return this.once([key], options, fn, (work, rest) => this.lockOne(key, work, rest));
-    return this.lockOne(key, fn, options);
+    // Not `async`, which would add three promises to the hottest path.
+    try {
+      checkKey(key);
+      checkFunction('fn', fn);
+      const settings = this.settingsFor(options);
+      checkUserKey(key, options?.idType && settings.idType);
+      const work = this.engine.fencing.idempotency.wrap([key], options, fn);
+      return runCall(new Call(this.parts, [key], settings, 'scoped'), work);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** All keys or none, under one deadline. `fn` gets the locks in the order of `keys`. */
-  withLocks<T>(
+  async withLocks<T>(
     keys: readonly string[],
     fn: (locks: Lock[]) => T | PromiseLike<T>,
     options?: WithLockOptions,
   ): Promise<T> {
-    if (hasIdempotencyKey(options))
-      return this.once(keys, options, fn, (work, rest) => this.lockAll(keys, work, rest));
-    return this.lockAll(keys, fn, options);
+    checkFunction('fn', fn);
+    const settings = this.settingsFor(options);
+    const ordered = orderKeys(keys);
+    for (const key of ordered) checkUserKey(key, options?.idType && settings.idType);
+    const work = this.engine.fencing.idempotency.wrap(keys, options, fn);
+    const call = new Call(this.parts, ordered, settings, 'scoped');
+    const holds = new Map(call.holds.map((hold) => [hold.key, hold]));
+    const inOrder = keys.map((key) => holds.get(key)!);
+    return runCall(call, () => work(inOrder.map((hold) => new LockHandle(hold))));
   }
 
   /** A lock to release by hand, or a `LockTimeoutError`. It never re-enters. */
@@ -196,38 +206,6 @@ export abstract class LockMethods {
     return this.engine.locker.shutdown.drain();
   }
 
-  private lockOne<T>(
-    key: string,
-    fn: (lock: Lock) => T | PromiseLike<T>,
-    options?: LockOptions,
-  ): Promise<T> {
-    // Not `async`, which would add three promises to the hottest path.
-    try {
-      checkKey(key);
-      checkFunction('fn', fn);
-      const settings = this.settingsFor(options);
-      checkUserKey(key, options?.idType && settings.idType);
-      return runCall(new Call(this.parts, [key], settings, 'scoped'), fn);
-    } catch (error) {
-      return Promise.reject(error);
-    }
-  }
-
-  private async lockAll<T>(
-    keys: readonly string[],
-    fn: (locks: Lock[]) => T | PromiseLike<T>,
-    options?: LockOptions,
-  ): Promise<T> {
-    checkFunction('fn', fn);
-    const settings = this.settingsFor(options);
-    const ordered = orderKeys(keys);
-    for (const key of ordered) checkUserKey(key, options?.idType && settings.idType);
-    const call = new Call(this.parts, ordered, settings, 'scoped');
-    const holds = new Map(call.holds.map((hold) => [hold.key, hold]));
-    const inOrder = keys.map((key) => holds.get(key)!);
-    return runCall(call, () => fn(inOrder.map((hold) => new LockHandle(hold))));
-  }
-
   private async open(
     key: string,
     options: LockOptions | undefined,
@@ -244,20 +222,8 @@ export abstract class LockMethods {
     if (options === undefined) return this.defaults;
     let settings = this.resolved.get(options);
     if (settings) return settings;
-    settings = resolveCallSettings(options, this.defaults);
+    settings = resolveCallSettings(withoutIdempotencyKey(options), this.defaults);
     if (Object.isFrozen(options)) this.resolved.set(options, settings);
     return settings;
-  }
-
-  private async once<A, T>(
-    keys: readonly string[],
-    options: WithLockOptions,
-    fn: (locks: A) => T | PromiseLike<T>,
-    lock: (work: typeof fn, options: LockOptions) => Promise<T>,
-  ): Promise<T> {
-    return await lock(
-      this.engine.fencing.idempotency.wrap(keys, options, fn),
-      withoutIdempotencyKey(options),
-    );
   }
 }

@@ -1,9 +1,7 @@
 import { LockService } from '../nest/lock.service.js';
-import { createLockEngine } from '../setup/lock-engine.js';
+import { createLockEngine, SILENT } from '../setup/lock-engine.js';
 import type { DistributedLockOptions } from '../setup/module-options.js';
 import { MemoryLockStore } from '../stores/memory/memory-lock.store.js';
-
-const SILENT = { warn(): void {}, error(): void {} };
 
 /**
  * A `LockService` for unit tests, which needs no module and no server. It is the real engine on a

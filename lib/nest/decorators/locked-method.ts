@@ -21,7 +21,7 @@ import {
 } from './stacked-locks.js';
 import type { MethodLock, Work } from './stacked-locks.js';
 import { bodyRunner, readOptions, wrapMethod } from './wrap-method.js';
-import type { DecoratedMethod, DecoratorOf, Method, RunBody } from './wrap-method.js';
+import type { DecoratedMethod, DecoratorOf, Method } from './wrap-method.js';
 
 /** Taking a lock takes time, so a synchronous method cannot be locked and fails to compile. */
 export type LockDecorator = DecoratorOf<PromiseLike<unknown> | Observable<unknown>>;
@@ -64,9 +64,11 @@ export function lockMethod(
     const locksOf = injectLocks(prototype, connection, label);
     const runLocked = lockedRunner(lock, label, locksOf);
     const runBody = bodyRunner(decorated);
-    const wrapper = isStream
-      ? observableMethod(runBody, runLocked)
-      : promiseMethod(runBody, runLocked);
+    const wrapper: Method = function (...args) {
+      const body: Work = (held) => runBody(this, args, held);
+      if (!isStream) return runLocked(this, args, body);
+      return lockedObservable((work, cancelled) => runLocked(this, args, work, cancelled), body);
+    };
     recordLock(lock, decorated, wrapper);
     return wrapper;
   });
@@ -132,21 +134,6 @@ function lockedRunner(
     } catch (error) {
       return Promise.reject(error);
     }
-  };
-}
-
-function promiseMethod(runBody: RunBody, runLocked: RunLocked): Method {
-  return function (...args) {
-    return runLocked(this, args, (lock) => runBody(this, args, lock));
-  };
-}
-
-function observableMethod(runBody: RunBody, runLocked: RunLocked): Method {
-  return function (...args) {
-    return lockedObservable(
-      (work, cancelled) => runLocked(this, args, work, cancelled),
-      (lock) => runBody(this, args, lock),
-    );
   };
 }
 

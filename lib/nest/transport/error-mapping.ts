@@ -1,4 +1,4 @@
-import { Catch, HttpException, Inject, Injectable, Logger } from '@nestjs/common';
+import { Catch, HttpException, Inject, Logger } from '@nestjs/common';
 import type { ArgumentsHost, ExceptionFilter } from '@nestjs/common';
 import { ApplicationConfig, BaseExceptionFilter, HttpAdapterHost } from '@nestjs/core';
 import { throwError } from 'rxjs';
@@ -20,7 +20,7 @@ const RESPONSES: Record<LockErrorCode, { statusCode: number; message?: string }>
   LOCK_UNAVAILABLE: { statusCode: 503, message: 'The lock service is unavailable.' },
 };
 
-export interface LockResponse {
+interface LockResponse {
   statusCode: number;
   message: string;
   code: LockErrorCode;
@@ -32,7 +32,7 @@ export function responseTo({ code, message }: LockError): LockResponse {
   return { statusCode, message: fixed ?? message, code };
 }
 
-export class LockHttpException extends HttpException {
+class LockHttpException extends HttpException {
   constructor(cause: LockError) {
     const response = responseTo(cause);
     super(response, response.statusCode, { cause });
@@ -60,36 +60,6 @@ const EXCEPTIONS: Partial<Record<string, new (cause: LockError) => Error>> = {
   rpc: LockRpcException,
   graphql: LockGraphqlException,
 };
-
-/** Decides what a lock error becomes, for both the interceptor and the filter. */
-@Injectable()
-export class LockErrorMapper {
-  private readonly logger = new Logger('DistributedLock');
-
-  constructor(@Inject(LockLifecycle) private readonly lifecycle: LockLifecycle) {}
-
-  /** The exception for this transport and these filters, and the filter that gets it, if any. */
-  map<Filter extends object>(
-    error: LockError,
-    host: ArgumentsHost,
-    filters: readonly Filter[],
-  ): { exception: Error; filter?: Filter } {
-    const Exception = EXCEPTIONS[host.getType()];
-    const mapped = Exception ? new Exception(error) : error;
-    const choice = chooseFilter(filters, error, mapped) ?? { exception: mapped };
-    // Nest logs none of these exceptions, and the response does not say what to mend.
-    if (choice.exception !== error && responseTo(error).statusCode === 500) {
-      this.logger.error(error.message, error.stack);
-    }
-    return choice;
-  }
-
-  /** A closing server would wait for the refused client's connection to idle out. */
-  endKeepAliveIfClosing(host: ArgumentsHost): void {
-    const response = responseOf(host);
-    if (response && this.lifecycle.isClosing) response.shouldKeepAlive = false;
-  }
-}
 
 /**
  * The filter that gets a lock error. As in Nest, that is the last one that matches. A filter that
@@ -122,9 +92,11 @@ function isLockErrorClass(type: Function): boolean {
  */
 @Catch(LockError)
 export class LockErrorFilter implements ExceptionFilter {
+  private readonly logger = new Logger('DistributedLock');
+
   constructor(
     @Inject(LockConnections) private readonly connections: LockConnections,
-    @Inject(LockErrorMapper) private readonly mapper: LockErrorMapper,
+    @Inject(LockLifecycle) private readonly lifecycle: LockLifecycle,
     @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {}
@@ -137,12 +109,34 @@ export class LockErrorFilter implements ExceptionFilter {
   }
 
   catch(error: LockError, host: ArgumentsHost): unknown {
-    this.mapper.endKeepAliveIfClosing(host);
-    const others = globalFilters(this.config).filter((filter) => filter !== this);
-    const { exception, filter } = this.mapper.map(error, host, others);
+    this.endKeepAliveIfClosing(host);
+    const { exception, filter } = this.map(error, host, globalFilters(this.config));
     if (filter) return filter.catch(exception, host);
     if (responseOf(host) === undefined) throw exception;
     return new BaseExceptionFilter(this.adapterHost.httpAdapter).catch(exception, host);
+  }
+
+  /** For the interceptor too: the exception for this transport, and the filter that gets it. */
+  map<Filter extends object>(
+    error: LockError,
+    host: ArgumentsHost,
+    filters: readonly Filter[],
+  ): { exception: Error; filter?: Filter } {
+    const Exception = EXCEPTIONS[host.getType()];
+    const mapped = Exception ? new Exception(error) : error;
+    const others = filters.filter((filter: object) => filter !== this);
+    const choice = chooseFilter(others, error, mapped) ?? { exception: mapped };
+    // Nest logs none of these exceptions, and the response does not say what to mend.
+    if (choice.exception !== error && responseTo(error).statusCode === 500) {
+      this.logger.error(error.message, error.stack);
+    }
+    return choice;
+  }
+
+  /** A closing server would wait for the refused client's connection to idle out. */
+  endKeepAliveIfClosing(host: ArgumentsHost): void {
+    const response = responseOf(host);
+    if (response && this.lifecycle.isClosing) response.shouldKeepAlive = false;
   }
 }
 

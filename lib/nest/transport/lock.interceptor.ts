@@ -14,7 +14,7 @@ import {
 import type { MethodLock } from '../decorators/stacked-locks.js';
 import { LockConnections } from '../lock-connections.js';
 import { filtersOf } from '../nest-internals.js';
-import { LockErrorFilter, LockErrorMapper, responseTo } from './error-mapping.js';
+import { LockErrorFilter, responseTo } from './error-mapping.js';
 import { disconnectSignal, hasClientLeft, requestOf, responseOf } from './http-context.js';
 
 const RETRY_AFTER_SECONDS = '1';
@@ -28,7 +28,7 @@ export class LockInterceptor implements NestInterceptor {
   /** @internal */
   constructor(
     @Inject(LockConnections) private readonly connections: LockConnections,
-    @Inject(LockErrorMapper) private readonly mapper: LockErrorMapper,
+    @Inject(LockErrorFilter) private readonly filter: LockErrorFilter,
     @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
   ) {}
 
@@ -83,7 +83,7 @@ export class LockInterceptor implements NestInterceptor {
   }
 
   private answer(error: LockError, context: ExecutionContext, call?: HandlerCall): Error {
-    this.mapper.endKeepAliveIfClosing(context);
+    this.filter.endKeepAliveIfClosing(context);
     if (!this.connections.mapsErrors) return error;
 
     const response = responseOf(context);
@@ -93,9 +93,6 @@ export class LockInterceptor implements NestInterceptor {
     if (nothingRan && mayPass && !response?.headersSent) {
       response?.setHeader('Retry-After', RETRY_AFTER_SECONDS);
     }
-    const filters = filtersOf(context, this.config).filter(
-      (filter) => !(filter instanceof LockErrorFilter),
-    );
-    return this.mapper.map(error, context, filters).exception;
+    return this.filter.map(error, context, filtersOf(context, this.config)).exception;
   }
 }
