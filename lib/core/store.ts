@@ -3,7 +3,7 @@ import type { LockMode } from './options/lock-mode.js';
 
 /** Where locks are kept. Apps that use the same store exclude each other. */
 export interface LockStore {
-  /** The same for two store objects that keep the same locks. It is shown, so it has no password. */
+  /** Names the store in messages, so it has no password. */
   readonly id?: string;
   /** Gives an app its connection. It returns at once, and opens nothing before the first request. */
   connect(context: StoreContext): StoreConnection;

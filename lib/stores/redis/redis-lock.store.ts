@@ -40,11 +40,7 @@ export interface RedisLockStoreOptions {
 
 /** The store behind the `redis` option. */
 export class RedisLockStore implements LockStore {
-  readonly id: string;
-
-  constructor(private readonly options: RedisLockStoreOptions) {
-    this.id = resolveConnection(options.redis).id;
-  }
+  constructor(private readonly options: RedisLockStoreOptions) {}
 
   connect(context: StoreContext): StoreConnection {
     const { redis, credentials } = this.options;

@@ -9,11 +9,9 @@ import type { RedisConnection, RedisTarget } from './redis-option.js';
 export type { RedisConnection };
 
 export interface ConnectionSettings {
-  /** The same for the same servers, database and `keyPrefix`, however they were written. */
-  readonly id: string;
   /** The ioredis `keyPrefix`. The clients have none, as ioredis would leave it off channels. */
   readonly keyPrefix: string;
-  /** For messages. Like `id`, it never holds a password. */
+  /** For messages. It never holds a password. */
   readonly address: string;
   readonly kind: RedisTarget['kind'];
   readonly clustered: boolean;
@@ -40,12 +38,9 @@ export function resolveConnection(
     (target.options.password || target.options.username ? undefined : providerIn(target.options));
   const login = provider ? loginFrom(provider, socketTimeout) : loginOf(redis);
   const clients = new Clients(target, socketTimeout, login);
-  const keyPrefix = target.options.keyPrefix ?? '';
-  const database = `Redis at ${describe(target, canonical)}, database ${target.options.db ?? 0}`;
   return {
-    id: keyPrefix ? `${database}, prefix ${keyPrefix}` : database,
-    keyPrefix,
-    address: describe(target, asWritten),
+    keyPrefix: target.options.keyPrefix ?? '',
+    address: describe(target),
     kind: target.kind,
     clustered: target.kind === 'cluster',
     hostIsBlank: target.kind === 'server' && target.hostIsBlank,
@@ -59,24 +54,17 @@ function loginOf(redis: RedisConnection): Login | undefined {
   return isClient(redis) ? async () => readRedisOption(redis).options : undefined;
 }
 
-function describe(target: RedisTarget, list: (endpoints: Endpoint[]) => string[]): string {
+function describe(target: RedisTarget): string {
   switch (target.kind) {
     case 'server':
-      return target.options.path || list([target.options]).join();
+      return target.options.path || list([target.options]);
     case 'sentinel':
-      return `"${target.options.name}" through Sentinel ${list(target.sentinels).join(', ')}`;
+      return `"${target.options.name}" through Sentinel ${list(target.sentinels)}`;
     case 'cluster':
-      return `Cluster ${list(target.seeds).join(', ')}`;
+      return `Cluster ${list(target.seeds)}`;
   }
 }
 
-function asWritten(endpoints: Endpoint[]): string[] {
-  return endpoints.map(({ host, port }) => `${host}:${port}`);
-}
-
-function canonical(endpoints: Endpoint[]): string[] {
-  const names = asWritten(endpoints).map((name) =>
-    name.toLowerCase().replace(/^(127\.0\.0\.1|::1):(?=\d+$)/, 'localhost:'),
-  );
-  return [...new Set(names)].sort();
+function list(endpoints: Endpoint[]): string {
+  return endpoints.map(({ host, port }) => `${host}:${port}`).join(', ');
 }
