@@ -1,4 +1,4 @@
-import { execFile, spawn } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, rm } from 'node:fs/promises';
@@ -6,7 +6,7 @@ import { tmpdir, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { findOrInstall, onPath } from './debian.mjs';
-import { reapOnExit } from './reaper.mjs';
+import { launch } from './reaper.mjs';
 import { freePort } from './wait.mjs';
 
 /** Debian keeps the server in /usr/sbin, which only root has on PATH. */
@@ -25,30 +25,31 @@ export async function startMariadb(mysql = process.env.MYSQL_SERVER) {
   const program = mysql || serverProgram();
   const folder = await mkdtemp(join(tmpdir(), 'nest-lock-'));
   await mkdir(join(folder, 'data'));
-  const common = ['--no-defaults', `--datadir=${folder}/data`, `--user=${userInfo().username}`];
+  const common = [
+    '--no-defaults',
+    `--datadir=${folder}/data`,
+    // A server that starts deletes the temporary tables in this folder, even those of another.
+    `--tmpdir=${folder}`,
+    `--user=${userInfo().username}`,
+    '--loose-performance-schema=OFF',
+    '--loose-innodb-log-file-size=8M',
+    '--loose-innodb-redo-log-capacity=8M',
+  ];
   const [installer, ...setUp] = mysql
     ? [mysql, '--initialize-insecure']
     : ['mariadb-install-db', '--auth-root-authentication-method=normal', '--skip-test-db'];
   await promisify(execFile)(installer, [...common, ...setUp]);
 
   const port = await freePort();
-  const server = spawn(program, [
+  const args = [
     ...common,
     '--bind-address=127.0.0.1',
     `--port=${port}`,
     `--socket=${folder}/socket`,
     '--loose-mysqlx=OFF',
     '--innodb-flush-log-at-trx-commit=0',
-  ]);
-  reapOnExit(server, folder);
-  await new Promise((resolve, reject) => {
-    let log = '';
-    server.stderr.on('data', (chunk) => {
-      log = log.slice(-4000) + chunk;
-      if (log.includes('ready for connections')) resolve();
-    });
-    server.once('close', () => reject(new Error(`${program} did not start:\n${log}`)));
-  });
+  ];
+  const server = await launch(program, args, { cwd: folder }, /ready for connections/);
 
   return {
     url: `mysql://root@127.0.0.1:${port}`,

@@ -1,10 +1,9 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { installConda } from './install.mjs';
-import { reapOnExit } from './reaper.mjs';
+import { launch } from './reaper.mjs';
 import { freePort, until } from './wait.mjs';
 
 /**
@@ -15,7 +14,7 @@ export async function startMongodb(MongoClient) {
   const program = join(installConda('mongodb'), 'bin', 'mongod');
   const folder = await mkdtemp(join(tmpdir(), 'nest-lock-'));
   const port = await freePort();
-  const server = spawn(program, [
+  const args = [
     `--dbpath=${folder}`,
     '--bind_ip=127.0.0.1',
     `--port=${port}`,
@@ -24,16 +23,8 @@ export async function startMongodb(MongoClient) {
     '--wiredTigerCacheSizeGB=0.25',
     '--setParameter=ttlMonitorSleepSecs=1',
     '--setParameter=enableTestCommands=1',
-  ]);
-  reapOnExit(server, folder);
-  await new Promise((resolve, reject) => {
-    let log = '';
-    server.stdout.on('data', (chunk) => {
-      log = log.slice(-4000) + chunk;
-      if (/waiting for connections/i.test(log)) resolve();
-    });
-    server.once('close', () => reject(new Error(`${program} did not start:\n${log}`)));
-  });
+  ];
+  const server = await launch(program, args, { cwd: folder }, /waiting for connections/i);
 
   const host = `127.0.0.1:${port}`;
   const client = new MongoClient(`mongodb://${host}`, { directConnection: true });

@@ -3,7 +3,8 @@ import { existsSync } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { findOrInstall, onPath } from './debian.mjs';
-import { launch, serverFolder } from './postgres.mjs';
+import { serverFolder } from './postgres.mjs';
+import { launch } from './reaper.mjs';
 import { freePort } from './wait.mjs';
 
 /** The path of PgBouncer, which Debian keeps off a user's PATH. Installs it if need be. */

@@ -1,4 +1,4 @@
-import { execFile, execFileSync, spawn } from 'node:child_process';
+import { execFile, execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { chown, mkdtemp, rm, writeFile } from 'node:fs/promises';
@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { Client } from 'pg';
 import { findOrInstall, onPath } from './debian.mjs';
-import { reapOnExit } from './reaper.mjs';
+import { launch } from './reaper.mjs';
 import { freePort } from './wait.mjs';
 
 const DEBIAN_VERSIONS = '/usr/lib/postgresql';
@@ -32,20 +32,6 @@ export async function serverFolder() {
     await chown(folder, options.uid, options.gid);
   }
   return options;
-}
-
-/** Resolves with the process once its log matches `ready`. */
-export function launch(program, args, options, ready) {
-  const server = spawn(program, args, options);
-  reapOnExit(server, options.cwd);
-  return new Promise((resolve, reject) => {
-    let log = '';
-    server.stderr.on('data', (chunk) => {
-      log = log.slice(-4000) + chunk;
-      if (ready.test(log)) resolve(server);
-    });
-    server.once('close', () => reject(new Error(`${program} did not start:\n${log}`)));
-  });
 }
 
 /**

@@ -1,4 +1,4 @@
-import { execFile, spawn } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
 import { redisBinary } from './install.mjs';
-import { reapOnExit } from './reaper.mjs';
+import { launch } from './reaper.mjs';
 import { freePort } from './wait.mjs';
 
 const host = '127.0.0.1';
@@ -29,7 +29,7 @@ export async function startRedis({ args = [], config = [], password, port, tls =
   await writeFile(configFile, config.join('\n'));
   const ca = tls ? await makeCertificate(folder) : undefined;
   const launchOn = (candidate) =>
-    launch(folder, [
+    launchRedis(folder, [
       configFile,
       ...(tls ? tlsArgs(folder, candidate) : ['--port', candidate]),
       ...(password ? ['--requirepass', password, '--masterauth', password] : []),
@@ -109,21 +109,8 @@ function assertionClient(options) {
   }).on('error', () => {});
 }
 
-/** Readiness is read from the server's own log, since a stranger on the port would answer PING. */
-function launch(folder, args) {
-  const child = spawn(redisBinary(), args.map(String), { cwd: folder, stdio: 'pipe' });
-  return new Promise((resolve, reject) => {
-    let log = '';
-    const read = (chunk) => {
-      log = log.slice(-4000) + chunk;
-      if (READY.test(log)) resolve(child);
-    };
-    child.stdout.on('data', read);
-    child.stderr.on('data', read);
-    child.once('spawn', () => reapOnExit(child, folder));
-    child.once('error', reject);
-    child.once('close', () => reject(new Error(`redis-server did not start:\n${log}`)));
-  });
+function launchRedis(folder, args) {
+  return launch(redisBinary(), args.map(String), { cwd: folder }, READY);
 }
 
 async function makeCertificate(folder) {
