@@ -76,14 +76,14 @@ it('loses no money beside the released wallet, as in a rolling deploy', async ()
   for (const wallet of wallets) {
     expect([await wallet.balance(10), await wallet.balance(11)]).toEqual([1080, 1060]);
   }
-}, 60_000);
+});
 
 it('lets the released wallet boot on the database again, as in a rollback', async () => {
   await current.deposit(20, 70);
   const rolledBack = await startReleased();
 
   expect(await rolledBack.withdraw(20, 30)).toMatchObject({ status: 201, body: { balance: 40 } });
-}, 60_000);
+});
 
 describe('the idempotency keys of 6ad0504', () => {
   /** Later ones depend on earlier ones. User 31 has no money until all have been answered. */
@@ -142,5 +142,5 @@ describe('the idempotency keys of 6ad0504', () => {
     expect(await upgraded.deposit(50, 5, 'rolled-back')).toEqual(first);
     expect((await old.deposit(50, 5, 'another')).status).toBe(500);
     expect(await entriesOf(50)).toHaveLength(1);
-  }, 60_000);
+  });
 });

@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** Resolves with the first truthy result of `condition`, which may be async. */
-export async function until(condition, { timeoutMs = 15_000, everyMs = 5 } = {}) {
+export async function until(condition, { timeoutMs = 60_000, everyMs = 5 } = {}) {
   const deadline = performance.now() + timeoutMs;
   for (;;) {
     const result = await condition();

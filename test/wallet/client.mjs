@@ -1,7 +1,9 @@
 /** Calls a running wallet over HTTP. Every call resolves to `{ status, body }`. */
 export function walletClient(url) {
   const send = async (path, init) => {
-    const response = await fetch(url + path, init);
+    // A busy client can reuse an idle connection just as the server closes it.
+    const headers = { ...init.headers, connection: 'close' };
+    const response = await fetch(url + path, { ...init, headers });
     return { status: response.status, body: await response.json() };
   };
   const get = (path, headers) => send(path, { headers });

@@ -23,7 +23,7 @@ beforeAll(async () => {
   database = await postgres.createDatabase();
   env = { REDIS_URL: redis.url, DATABASE_URL: database.url, PAYMENT_LATENCY_MS: '2' };
   survivor = await startWallet(env);
-}, 60_000);
+});
 
 afterAll(async () => {
   await killWallets();
@@ -67,5 +67,4 @@ it.concurrent.each([
     );
     await Promise.all([killed, ...clients]);
   },
-  60_000,
 );

@@ -26,7 +26,7 @@ beforeAll(async () => {
   page.on('request', (request) => requested.push(request.url()));
   page.on('pageerror', (error) => errors.push(error.message));
   page.on('console', (message) => message.type() === 'error' && errors.push(message.text()));
-}, 60_000);
+});
 
 afterAll(async () => {
   await browser?.close();

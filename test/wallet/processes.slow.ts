@@ -52,7 +52,7 @@ it('finishes a payout in a worker, after the wallet and another worker were kill
   worker.signal('SIGTERM');
   expect(await worker.exited).toEqual([0, null]);
   expect(await redis.client.exists('lock:asset:1')).toBe(0);
-}, 60_000);
+});
 
 it('hands a payout to a worker on PostgreSQL alone', async () => {
   const postgresOnly = { ...env, REDIS_URL: '', LOCK_DATABASE_URL: database.url };
@@ -87,4 +87,4 @@ it('fences off a paused released wallet, and is fenced off by one', async () => 
     expect(await stale).toMatchObject({ status: 409, body: { code } });
     expect(await next.balance(user)).toBe(7);
   }
-}, 60_000);
+});

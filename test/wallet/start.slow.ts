@@ -44,7 +44,7 @@ it('serves its curl line on .env.example as it is, and leaves no Redis even if k
   expect(await isClosed(privateRedisOf(wallet))).toBe(false);
   wallet.signal('SIGKILL');
   await until(() => isClosed(privateRedisOf(wallet)));
-}, 60_000);
+});
 
 it('finishes a running payment on Ctrl-C, and then stops its Redis', async () => {
   const wallet = await startWallet({ PATH, PAYMENT_LATENCY_MS: '1000' });
