@@ -3,7 +3,9 @@ export default {
   testMatch: ['**/*.spec.ts'],
   globalSetup: '<rootDir>/test/support/global-setup.mjs',
   testSequencer: '<rootDir>/test/support/sequencer.mjs',
-  testTimeout: 30_000,
+  testEnvironment: '<rootDir>/test/support/environment.mjs',
+  // This only ends a test that hangs. Beside other suites, one that boots an app can take a while.
+  testTimeout: 120_000,
   // The suites mostly wait for servers, so more workers than cores pay off.
   maxWorkers: 4,
   extensionsToTreatAsEsm: ['.ts'],

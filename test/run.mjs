@@ -91,22 +91,26 @@ async function runSuites({ names, ...flags }) {
   }
   if (flags['install-only']) return true;
 
-  const failed = [];
+  const failed = new Map();
   for (const { atOnce, suites } of STAGES) {
     const queue = Object.keys(suites).filter((name) => names.includes(name));
     const lanes = Math.min(atOnce, queue.length);
     const runLane = async () => {
       for (let name; (name = queue.shift());) {
-        if (!(await runSuite(name, files, { isAlone: lanes === 1 }))) failed.push(name);
+        const { hasPassed, output } = await runSuite(name, files, { isAlone: lanes === 1 });
+        if (hasPassed) process.stdout.write(output);
+        else failed.set(name, output);
       }
     };
     await Promise.all(Array.from({ length: lanes }, runLane));
   }
-  if (failed.length > 0) console.error(`=== Failed: ${failed.join(', ')}`);
-  return failed.length === 0;
+  // Last, where a reader looks first.
+  for (const output of failed.values()) process.stdout.write(output);
+  if (failed.size > 0) console.log(`=== Failed: ${[...failed.keys()].join(', ')}`);
+  return failed.size === 0;
 }
 
-/** Beside other suites, it prints its output in one piece at the end. */
+/** Beside other suites, it keeps its output back, to be printed in one piece. */
 async function runSuite(name, files, { isAlone }) {
   const { server = redisBinary, workers } = SUITES[name];
   const command = [JEST, ...filesOf(SUITES[name], files).map((file) => `"${file}"`)];
@@ -121,10 +125,9 @@ async function runSuite(name, files, { isAlone }) {
   const output = [];
   for (const stream of [jest.stdout, jest.stderr]) stream?.on('data', (part) => output.push(part));
   const [code] = await once(jest, 'close');
-  process.stdout.write(Buffer.concat(output));
   const seconds = Math.round((performance.now() - startedAt) / 1000);
-  console.log(`=== ${name} ${code === 0 ? 'passed' : 'FAILED'} in ${seconds} s`);
-  return code === 0;
+  output.push(Buffer.from(`=== ${name} ${code === 0 ? 'passed' : 'FAILED'} in ${seconds} s\n`));
+  return { hasPassed: code === 0, output: Buffer.concat(output) };
 }
 
 const [first, ...rest] = process.argv.slice(2);

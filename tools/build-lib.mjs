@@ -1,7 +1,7 @@
 // Builds dist/esm and dist/cjs. Types are checked by `npm run typecheck`, not here.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, readdirSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import './embed-lua.mjs';
 
@@ -14,6 +14,14 @@ async function compile(flags) {
   if (code !== 0) throw new Error(`tsc ${flags} failed.`);
 }
 
+// Written last, and dated to the start of its build. npm builds a git dependency twice in a row.
+const STAMP = 'dist/cjs/package.json';
+const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+const sources = readdirSync('lib', { recursive: true }).map((path) => `lib/${path}`);
+const inputs = ['lib', ...sources, 'tsconfig.json', 'package.json', 'tools/build-lib.mjs'];
+if (inputs.every((path) => changedAt(path) < changedAt(STAMP))) process.exit();
+
+const startedAt = new Date();
 rmSync('dist', { recursive: true, force: true });
 await Promise.all([
   compile('--outDir dist/esm --declaration'),
@@ -21,4 +29,5 @@ await Promise.all([
 ]);
 // The declarations are the same for both, and take most of the time to work out.
 cpSync('dist/esm', 'dist/cjs', { recursive: true, filter: (path) => !path.endsWith('.js') });
-writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
+writeFileSync(STAMP, '{ "type": "commonjs" }\n');
+utimesSync(STAMP, startedAt, startedAt);

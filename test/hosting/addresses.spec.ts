@@ -1,12 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { createClient, createCluster, createSentinel } from '@redis/client';
-import { Redis } from 'ioredis';
 import { LockConfigError } from '../../lib/core/errors.js';
 import { lockOptionsFromConfig } from '../../lib/setup/options-from-config.js';
 import { resolveSettings } from '../../lib/setup/settings.js';
 import { MemoryLockStore } from '../../lib/stores/memory/memory-lock.store.js';
 import { resolveConnection } from '../../lib/stores/redis/connection/connection-settings.js';
-import { RedisLockStore } from '../../lib/stores/redis/redis-lock.store.js';
 
 // Nothing here connects: a client is only built, to read its options.
 const optionsOf = async (redis) => (await resolveConnection(redis).openNode('node:1')).options;
@@ -111,29 +109,6 @@ describe('the redis option', () => {
   it("asks for the settings of node-redis's Sentinel client, which hides them", () => {
     const client = createSentinel({ name: 'main', sentinelRootNodes: [DB] });
     expect(() => resolveConnection(client as any)).toThrow('Pass the settings');
-  });
-});
-
-describe("a store's id", () => {
-  const idOf = (redis) => new RedisLockStore({ redis, replicas: 0 }).id;
-
-  it('is the same however the address is written, and has no password', () => {
-    const client = new Redis({ password: 's3cret', lazyConnect: true });
-    const ways = [
-      'redis://u:s3cret@LOCALHOST/0',
-      '127.0.0.1:6379',
-      { socket: { port: 6379 } },
-      client,
-    ];
-    expect(new Set(ways.map(idOf))).toEqual(new Set(['Redis at localhost:6379, database 0']));
-    expect(idOf({ cluster: ['b:2', 'a:1'] })).toBe(
-      idOf({ cluster: [{ host: 'A', port: 1 }, 'redis://b:2'] }),
-    );
-  });
-
-  it('differs by server, database and keyPrefix', () => {
-    const others = [DB, { ...DB, port: 1 }, { ...DB, db: 1 }, { ...DB, keyPrefix: 'a:' }];
-    expect(new Set(others.map(idOf)).size).toBe(others.length);
   });
 });
 

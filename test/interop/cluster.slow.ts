@@ -2,4 +2,4 @@ import { startCluster } from '../support/topologies.mjs';
 import { onDeployment } from './stage.js';
 import { SUITES } from './suites.js';
 
-onDeployment(startCluster, SUITES);
+onDeployment(startCluster, SUITES, { isCluster: true });

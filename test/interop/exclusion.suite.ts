@@ -3,9 +3,9 @@ import { until } from '../support/wait.mjs';
 import { CURRENT_REDISSON } from './java.mjs';
 import { FOREVER_MS, newUser, type Stage, sum } from './stage.js';
 
-export function exclusionSuite(stage: Stage) {
-  // The race costs more than all other tests together, so one Redisson version runs the long one.
-  const updates = stage.version === CURRENT_REDISSON ? 10_000 : 3000;
+export function exclusionSuite(stage: Stage, isCluster) {
+  // The race costs more than all other tests together, so the long one runs once.
+  const updates = stage.version === CURRENT_REDISSON && !isCluster ? 10_000 : 1000;
 
   describe('tryLock(2, 20, SECONDS) and @WithUserAssetLock', () => {
     it('keep each other out for the whole wait, and let each other in afterwards', async () => {

@@ -108,7 +108,7 @@ export class Stage {
 }
 
 /** Runs each of `suites` with both Redisson versions, on the deployment that `start` gives. */
-export function onDeployment(start, suites) {
+export function onDeployment(start, suites, { isCluster = false } = {}) {
   let server;
   beforeAll(async () => {
     server = await start();
@@ -122,7 +122,7 @@ export function onDeployment(start, suites) {
       [stage.java, stage.nest] = await Promise.all([stage.startJava(), stage.startNest()]);
     });
     afterAll(() => stage.stop());
-    for (const suite of suites) suite(stage);
+    for (const suite of suites) suite(stage, isCluster);
   });
 }
 

@@ -16,9 +16,10 @@ const problems = [
     .flatMap((file) => [
       ...program.getSyntacticDiagnostics(file),
       ...program.getSemanticDiagnostics(file),
+      // Without a file, this would check them all.
+      ...program.emit(file).diagnostics,
     ]),
   ...program.getGlobalDiagnostics(),
-  ...program.emit().diagnostics,
 ];
 console.log(ts.formatDiagnostics(problems, ts.createCompilerHost(options)));
 process.exitCode = problems.length > 0 ? 1 : 0;
