@@ -94,7 +94,10 @@ export class Idempotency {
   ): (...args: A) => T | PromiseLike<T> {
     const key = readKey(options?.idempotencyKey);
     if (key === undefined) return work;
-    const { label = options!.label, args: given = [] } = options![METHOD_CALL] ?? {};
+    const method = options![METHOD_CALL];
+    const label = method?.label ?? options!.label;
+    // Callers without a label share their keys, so only its code tells one's work from another's.
+    const given = method?.args ?? (label ? [] : [String(work)]);
     const { keyPrefix, idempotencyKeepMs: keepMs } = this.options;
     const [lockKey = keys[0]!] = foldedKeys(keys[0]!);
     const record: OwnRecord = {
@@ -240,7 +243,7 @@ function readKey(given: unknown): string | undefined {
 
 function replay(first: Stored, { fingerprint }: IdempotencyRecord, key: string): unknown {
   const reason =
-    (first.fingerprint !== fingerprint && 'was used with other arguments') ||
+    (first.fingerprint !== fingerprint && 'was used with other arguments or for other work') ||
     (first.result === UNFINISHED &&
       'belongs to a call that stored something, and then failed or died') ||
     (first.result === NOT_KEPT &&

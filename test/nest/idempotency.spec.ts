@@ -99,6 +99,19 @@ describe('idempotencyKey', () => {
     expect(answers).toEqual([1, 1, 'LOCK_REPEATED']);
   });
 
+  it('gives one withLock no result of another, unless they have one label', async () => {
+    const locks = fakeLocks();
+    const send = (work, label?) =>
+      codeOf(locks.withLock('a', work, { idempotencyKey: 'a', label }));
+    const [deposit, charge] = [() => 'deposited', () => 'charged'];
+    expect([await send(deposit), await send(charge), await send(deposit)]).toEqual([
+      'deposited',
+      'LOCK_REPEATED',
+      'deposited',
+    ]);
+    expect([await send(charge, 'fee'), await send(deposit, 'fee')]).toEqual(['charged', 'charged']);
+  });
+
   it('belongs to the subclass, and to the user however the id is spelt', async () => {
     class Euros extends Wallet {}
     const locks = fakeLocks();
