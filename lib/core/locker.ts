@@ -105,6 +105,7 @@ export class Locker {
         warn: (message) => outsideCallers(() => logger.warn(message)),
         error: (message, stack) => outsideCallers(() => logger.error(message, stack)),
       },
+      warnOnce: (topic, message) => outsideCallers(() => logger.warnOnce(topic, message)),
       wake: (key) => this.queues.wake(key),
       reconnected: () => {
         this.retries.runAll(); // First, or the app's waiters would wait for its own leftovers.

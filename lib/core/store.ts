@@ -16,7 +16,10 @@ export interface StoreContext {
   /** Apps with different prefixes have different locks. Requests give keys without it. */
   readonly keyPrefix: string;
   readonly commandTimeoutMs: number;
+  /** It leaves out what comes too fast. */
   readonly logger: LockLogger;
+  /** For a lasting condition: call it whenever that shows, and the first warning that fits is logged. */
+  warnOnce(topic: string, message: string): void;
   /** A hint that the app can get the key now. It may be wrong, or never come: waiters also poll. */
   wake(key: string): void;
   /** The store is back, or is another server now, and may have forgotten anything. */

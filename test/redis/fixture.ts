@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll } from '@jest/globals';
 import { EXCLUSIVE } from '../../lib/core/options/lock-mode.js';
+import { RateLimitedLogger } from '../../lib/core/support/rate-limited-logger.js';
 import { RedisLockStore } from '../../lib/stores/redis/redis-lock.store.js';
 import { startApp } from '../support/app.js';
 import { startRedis } from '../support/redis-server.mjs';
@@ -16,11 +17,14 @@ export function claim(fields = {}) {
 /** An app without an engine: it never polls, and records what the store tells it. */
 export function connect(options, context = {}) {
   const app: any = { id: randomUUID(), wakes: [], warnings: [] };
+  const record = (text) => app.warnings.push(text);
+  const logger = new RateLimitedLogger({ warn: record, error: record });
   app.store = new RedisLockStore({ replicas: 0, ...options }).connect({
     appId: app.id,
     keyPrefix: 'lock:',
     commandTimeoutMs: 5000,
-    logger: { warn: (text) => app.warnings.push(text), error: (text) => app.warnings.push(text) },
+    logger,
+    warnOnce: (topic, text) => logger.warnOnce(topic, text),
     wake: (key) => app.wakes.push(key),
     reconnected() {},
     ...context,

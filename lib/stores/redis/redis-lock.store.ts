@@ -89,6 +89,7 @@ class RedisStoreConnection implements StoreConnection {
       allowEviction,
       shardCheck:
         settings.kind === 'server' ? new ShardCheck(this.names, acceptsReadOnly) : undefined,
+      warnOnce: (topic, message) => context.warnOnce(topic, message),
       onWake: (lock) => context.wake(this.keyOf(lock)),
       onReconnect: () => context.reconnected(),
     });

@@ -23,6 +23,7 @@ export interface ServersOptions extends PrecautionOptions {
   replicas: number;
   logger: LockLogger;
   shardCheck?: ShardCheck;
+  warnOnce(topic: string, message: string): void;
   onWake(lock: string): void;
   onReconnect(): void;
 }
@@ -38,8 +39,6 @@ export class Servers {
   private readonly subscribers = new PerNode((node) => this.openSubscriber(node));
   private readonly replications = new PerNode((node) => this.openReplication(node));
   private outageLogged = false;
-  private pollingLogged = false;
-  private redissonLogged = false;
   private publishFailedAt: number | undefined;
 
   constructor(private readonly options: ServersOptions) {
@@ -155,15 +154,14 @@ export class Servers {
     if (audience === 'apps') {
       this.publishFailedAt = performance.now();
       this.warnOfPolling(`PUBLISH failed inside the script. ${message}`);
-    } else if (!this.redissonLogged) {
-      this.redissonLogged = true;
-      this.options.logger.warn(`Redisson's waiters, if any, won't hear of releases. ${message}`);
+    } else {
+      const warning = `Redisson's waiters, if any, won't hear of releases. ${message}`;
+      this.options.warnOnce('redisson', warning);
     }
   }
 
   private warnOfPolling(reason: string): void {
-    if (!this.pollingLogged) this.options.logger.warn(`Waiters fall back to polling. ${reason}`);
-    this.pollingLogged = true;
+    this.options.warnOnce('polling', `Waiters fall back to polling. ${reason}`);
   }
 
   private openReplication(node: string): Replication {

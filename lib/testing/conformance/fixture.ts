@@ -30,6 +30,7 @@ export class App {
       keyPrefix,
       commandTimeoutMs: 10_000,
       logger: { warn: ignore, error: ignore },
+      warnOnce: ignore,
       wake: ignore,
       reconnected: ignore,
     });
