@@ -31,12 +31,9 @@ export function commit<R>(
   return inTurn(others, async () => {
     try {
       throwIfRefused(claims);
-      for (const writer of new Set(transaction.writers)) writer.throwIfStopped();
-      const own = await uncovered(transaction, others);
-      await pinInTurn(
-        transaction,
-        own.filter((one) => !one.isMade),
-      );
+      for (const writer of transaction.writers) writer.throwIfStopped();
+      const isUsual = others.every((one) => one.isCommitted && !one.pinnedBy);
+      const own = isUsual ? others : await pinUncovered(transaction, others);
       const check = { written: own, shared, onlyIfWritten: isCall };
       return await checkAndCommit(transaction, check, statement);
     } catch (error) {
@@ -49,8 +46,11 @@ export function commit<R>(
   });
 }
 
-/** The claims whose rows no other transaction of their hold has locked. A check would wait for it. */
-async function uncovered(transaction: Transaction, claims: Claim[]): Promise<Claim[]> {
+/**
+ * Gives the claims whose rows no other transaction of their hold has locked, since a check would wait
+ * for it, and makes those of them that are not made yet.
+ */
+async function pinUncovered(transaction: Transaction, claims: Claim[]): Promise<Claim[]> {
   const isCovered = (one: Claim): boolean => (one.pinnedBy ?? transaction) !== transaction;
   for (const other of new Set(claims.filter(isCovered).map((one) => one.pinnedBy!))) {
     // The database may have ended it. If its connection is busy, only the lock can vouch for it.
@@ -58,7 +58,10 @@ async function uncovered(transaction: Transaction, claims: Claim[]): Promise<Cla
     const lost = claims.find((one) => one.pinnedBy === other && !one.hold.isHeld);
     if (lost && lost.hold.calls > 0) throw lost.hold.overtaken();
   }
-  return claims.filter((one) => !isCovered(one));
+  const own = claims.filter((one) => !isCovered(one));
+  const missing = own.filter((one) => !one.isMade);
+  await pinInTurn(transaction, missing);
+  return own;
 }
 
 async function checkAndCommit<R>(
@@ -68,11 +71,11 @@ async function checkAndCommit<R>(
 ): Promise<R> {
   const { session, writers } = transaction;
   const { wire } = session;
-  const table = await session.database.tableFor(session);
+  const table = session.database.table ?? (await session.database.tableFor(session));
   const isNeeded = written.length + shared.length > 0 && !transaction.isReadOnly;
   const isLost = [...written, ...shared].some((one) => !one.pinnedBy && !one.hold.isHeld);
   const { hasOwnSettings } = session;
-  const records = await recordsOf(session, writers);
+  const records = writers.some(({ record }) => record) ? await recordsOf(session, writers) : [];
   const mayBeUnwritten = records.length > 0 || (writers.length > 0 && !transaction.hasWritten);
   const checks =
     isNeeded || records.length > 0

@@ -14,7 +14,7 @@ export interface Connection {
   readonly wire: Wire;
   readonly database: TableSource;
   hasOwnSettings: boolean;
-  status(): Promise<Status>;
+  status(): Status | Promise<Status>;
   rollBack(): Promise<void>;
   ping(): Promise<boolean>;
   pinLater(transaction: OpenTransaction, one: Claim): Promise<void>;
@@ -74,6 +74,9 @@ export class FencedCall implements GuardedCall {
   checks = 0;
   /** Its idempotency key's record, which its writes' first commit stores. */
   record: IdempotencyRecord | undefined;
+  /** Its neighbours among the engine's running calls. */
+  previous: FencedCall | undefined;
+  next: FencedCall | undefined;
 
   private state: State = { name: 'running' };
   private isAbandoned = false;

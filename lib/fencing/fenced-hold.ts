@@ -34,9 +34,10 @@ export class FencedHold {
   isOver = false;
   /** By the identity of each fence table. */
   readonly claims = new Map<string, Claim>();
-  /** Statements that have been given to a driver, and may still need the lock. */
-  readonly statements = new Set<Promise<unknown>>();
 
+  /** How many statements have been given to a driver, and may still need the lock. */
+  private statements = 0;
+  private readonly onNoStatements: (() => void)[] = [];
   private cachedHash: string | undefined;
   /** Whether the work had let go of the key when its last call ended. */
   private endedEarly: boolean | undefined;
@@ -107,13 +108,23 @@ export class FencedHold {
     return true;
   }
 
+  beginStatement(): void {
+    this.statements++;
+  }
+
+  endStatement(): void {
+    if (--this.statements === 0)
+      while (this.onNoStatements.length > 0) this.onNoStatements.pop()!();
+  }
+
   get isSettled(): boolean {
-    return this.statements.size === 0 && [...this.claims.values()].every((one) => one.isSettled);
+    return this.statements === 0 && [...this.claims.values()].every((one) => one.isSettled);
   }
 
   /** Before the release: lets statements finish, and has the next holder wait for open transactions. */
   async settle(mayCommit: boolean): Promise<void> {
-    await Promise.allSettled(this.statements);
+    if (this.statements > 0)
+      await new Promise<void>((resolve) => this.onNoStatements.push(resolve));
     const unsettled = [...this.claims.values()].filter((claim) => !claim.isSettled);
     await Promise.allSettled(
       unsettled.map(async (claim) => {
@@ -180,12 +191,17 @@ export class Claim implements FenceRow {
 
 /** Runs `action` when no other connection is claiming or committing with one of these claims. */
 export function inTurn<T>(claims: readonly Claim[], action: () => Promise<T>): Promise<T> {
-  const earlier = claims.flatMap((claim) => claim.turn ?? []);
-  const result = earlier.length > 0 ? Promise.all(earlier).then(action) : action();
+  const result = turnsOf(claims)?.then(action) ?? action();
   const end = (): void => {
     for (const claim of claims) if (claim.turn === turn) claim.turn = undefined;
   };
   const turn = result.then(end, end);
   for (const claim of claims) claim.turn = turn;
   return result;
+}
+
+/** Resolves when those who use these claims now have finished. Nothing if nobody does. */
+export function turnsOf(claims: readonly Claim[]): Promise<unknown> | undefined {
+  const inUse = claims.filter((claim) => claim.turn !== undefined);
+  return inUse.length > 0 ? Promise.all(inUse.map((claim) => claim.turn!)) : undefined;
 }

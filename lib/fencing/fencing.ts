@@ -4,6 +4,7 @@ import type { FenceTransaction, LockLogger } from '../core/lock.js';
 import { quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { outsideCallers, within } from '../core/support/async.js';
+import { LinkedList } from '../core/support/linked-list.js';
 import { recognise, type Unreachable } from './clients/libraries.js';
 import { WeakList } from './clients/patches.js';
 import { type Client, Database, UnreachableError } from './database.js';
@@ -45,8 +46,7 @@ export class Fencing implements Guard {
   /** A tenant's pool that the app has let go of must not live on here. */
   private readonly databases = new WeakList<Database>();
   private readonly named = new WeakSet<Database>();
-  private readonly holds = new WeakMap<Hold, FencedHold>();
-  private readonly running = new Set<FencedCall>();
+  private readonly running = new LinkedList<FencedCall>();
   private readonly unreachable = new Set<string>();
   /** Set while a hook is being installed. Work waits for it. */
   private hooking: Promise<unknown> | undefined;
@@ -104,7 +104,7 @@ export class Fencing implements Guard {
     const exclusive = call.holds.filter(({ lease }) => lease!.settings.mode === EXCLUSIVE);
     if (exclusive.length === 0) return undefined;
     const fenced = new FencedCall(this.fencedHolds(exclusive), call, this.hooking);
-    this.running.add(fenced);
+    this.running.push(fenced);
     return {
       run: (work) => fenced.run(work),
       judge: (outcome) => {
@@ -159,11 +159,7 @@ export class Fencing implements Guard {
   }
 
   private fencedHolds(holds: readonly Hold[]): FencedHold[] {
-    return holds.map(({ root }) => {
-      let hold = this.holds.get(root);
-      if (!hold) this.holds.set(root, (hold = new FencedHold(this, root)));
-      return hold;
-    });
+    return holds.map(({ root }) => (root.guarded ??= new FencedHold(this, root)) as FencedHold);
   }
 
   private consider(candidate: unknown): boolean {
@@ -229,7 +225,8 @@ export class Fencing implements Guard {
 
   private async prune(database: Database): Promise<void> {
     try {
-      for (const call of this.running) await call.refreshOldClaims(database, PRUNE_EVERY_MS);
+      for (const call of this.running.toArray())
+        await call.refreshOldClaims(database, PRUNE_EVERY_MS);
       await database.prune(() => this.phase !== 'closed');
     } catch (error) {
       // The app may have closed its pool, and a replica has nothing to prune.

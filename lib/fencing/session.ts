@@ -4,7 +4,7 @@ import { commit, rewrite, storeRecords } from './commit.js';
 import type { Database } from './database.js';
 import { noTransaction } from './explicit/refusals.js';
 import { type Connection, contexts, currentCall, type FencedCall } from './fenced-call.js';
-import type { Claim, FencedHold } from './fenced-hold.js';
+import { type Claim, type FencedHold, turnsOf } from './fenced-hold.js';
 import { isAnswer, type Status, type Wire } from './sql/dialect.js';
 import { type Plan, planOf } from './sql/plan.js';
 import { type Statement, Transaction } from './transaction.js';
@@ -68,12 +68,11 @@ export class Session implements Connection {
     const holds = call ? this.holdsOf(call, plan) : [];
     if (holds.length === 0) return this.enqueue(() => this.run({ statement, plan, holds, call }));
 
-    let finish!: () => void;
-    const finished = new Promise<void>((resolve) => (finish = resolve));
-    for (const hold of holds) hold.statements.add(finished);
+    let isDone = false;
+    for (const hold of holds) hold.beginStatement();
     const done = (): void => {
-      for (const hold of holds) hold.statements.delete(finished);
-      finish();
+      if (!isDone) for (const hold of holds) hold.endStatement();
+      isDone = true;
     };
     // A read needs the lock no longer once it is on its way, and a cursor may stay open for long.
     const isRead = plan.kind === 'data' && plan.effect === 'none' && !plan.commits;
@@ -95,10 +94,8 @@ export class Session implements Connection {
     this.waiting++;
     const result = this.last.then(action);
     // The app hears of a failure at once, since after a timeout the statement may still be running.
-    const finish = async (): Promise<void> => {
-      if (this.mustRollBack) await this.rollBack();
-      this.waiting--;
-    };
+    const leave = (): number => this.waiting--;
+    const finish = (): unknown => (this.mustRollBack ? this.rollBack().then(leave) : leave());
     this.last = result.then(finish, finish);
     return result;
   }
@@ -133,8 +130,12 @@ export class Session implements Connection {
   }
 
   /** Also catches up with a transaction that an error or a reset has ended. */
-  async status(): Promise<Status> {
-    const status = await this.wire.status();
+  status(): Status | Promise<Status> {
+    const status = this.wire.status();
+    return typeof status === 'string' ? this.catchUp(status) : status.then((s) => this.catchUp(s));
+  }
+
+  private catchUp(status: Status): Status {
     if (status === 'idle') this.forgetTransaction();
     if (status === 'failed') this.transaction?.rollBackTo();
     return status;
@@ -366,7 +367,7 @@ export class Session implements Connection {
       transaction.addWriter(call!);
     }
     // A commit that is under way did not know of this transaction, and may be writing the row.
-    await Promise.all(made.flatMap((one) => one.turn ?? []));
+    await turnsOf(made);
   }
 
   private forgetTransaction(): void {
@@ -376,7 +377,7 @@ export class Session implements Connection {
 
   private async claimsOf({ holds }: Request<unknown>): Promise<Claim[]> {
     if (holds.length === 0) return [];
-    const table = await this.database.findTable(this);
+    const table = this.database.table ?? (await this.database.findTable(this));
     return table ? holds.map((hold) => hold.claimOn(this.database, table)) : [];
   }
 

@@ -30,16 +30,20 @@ export class Transaction implements OpenTransaction {
 
   /** The claims that its commit must check. Of holders that pinned one row in turn, that is the last. */
   get claims(): Claim[] {
-    const pinned = this.entries.flatMap((entry) => ('pinned' in entry ? entry.pinned : []));
+    const joined = this.entries.filter((entry) => 'joined' in entry).map((entry) => entry.joined);
+    if (this.pins.size === 0) return joined;
+    const pinned = this.entries.filter((entry) => 'pinned' in entry).map((entry) => entry.pinned);
     const last = new Map(pinned.map((claim) => [claim.hash, claim]));
-    return this.entries
-      .flatMap((entry) => ('joined' in entry ? entry.joined : []))
-      .filter((claim) => claim.pinnedBy !== this || last.get(claim.hash) === claim);
+    return joined.filter((claim) => claim.pinnedBy !== this || last.get(claim.hash) === claim);
   }
 
   /** The calls whose writes its commit stores. */
   get writers(): FencedCall[] {
-    return this.entries.flatMap((entry) => ('writers' in entry ? entry.writers : []));
+    const writers = new Set<FencedCall>();
+    for (const entry of this.entries) {
+      if ('writers' in entry) for (const writer of entry.writers) writers.add(writer);
+    }
+    return [...writers];
   }
 
   join(claim: Claim): void {
@@ -91,18 +95,21 @@ export class Transaction implements OpenTransaction {
 
   /** Without a name, to the last savepoint. One that is not known is older than every entry. */
   rollBackTo(name?: string): void {
-    for (const entry of this.entries.splice(this.indexOf(name) + 1)) {
-      if ('joined' in entry) entry.joined.transactions.delete(this);
-      if ('pinned' in entry) entry.pinned.pinnedBy = undefined;
-    }
+    this.dropFrom(this.indexOf(name) + 1);
   }
 
   end(isCommitted: boolean): void {
     for (const entry of this.entries) {
       if ('pinned' in entry && isCommitted) entry.pinned.isCommitted = true;
     }
-    this.entries = this.entries.filter((entry) => !('savepoint' in entry));
-    this.rollBackTo();
+    this.dropFrom(0);
+  }
+
+  private dropFrom(index: number): void {
+    for (const entry of this.entries.splice(index)) {
+      if ('joined' in entry) entry.joined.transactions.delete(this);
+      if ('pinned' in entry) entry.pinned.pinnedBy = undefined;
+    }
   }
 
   private indexOf(name: string | undefined): number {

@@ -320,6 +320,8 @@ export class Hold implements LeaseHolder {
   folded: readonly Hold[] | undefined;
   /** The caller has released it. It stays held while it is the folded key of another hold. */
   isReleased = false;
+  /** The guard's own record of this hold. A `WeakMap` would keep both until the next full collection. */
+  guarded: object | undefined;
 
   private readonly id = ++holdCount;
   private outcome: boolean | Promise<boolean> | undefined;
