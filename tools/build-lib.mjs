@@ -17,7 +17,9 @@ async function compile(flags) {
 // Written last, and dated to the start of its build. npm builds a git dependency twice in a row.
 const STAMP = 'dist/cjs/package.json';
 const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
-const sources = readdirSync('lib', { recursive: true }).map((path) => `lib/${path}`);
+const sources = readdirSync('lib', { recursive: true, encoding: 'utf8' }).map(
+  (path) => `lib/${path}`,
+);
 const inputs = ['lib', ...sources, 'tsconfig.json', 'package.json', 'tools/build-lib.mjs'];
 if (inputs.every((path) => changedAt(path) < changedAt(STAMP))) process.exit();
 

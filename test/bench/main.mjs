@@ -151,7 +151,7 @@ async function describeSetting({ clients: [client], names, rounds }) {
     `- Hardware: ${availableParallelism()} cores of ${cpus()[0].model}, ${memory} GiB, ${type()}.`,
     `- Software: ${software.join(', ')}.`,
     `- Medians of interleaved rounds (${rounds}); timeouts and lost updates are totals.`,
-    '- The races of the lock alone start cold, in fresh processes. Withdrawals warm up for 1 s.',
+    '- The races of the lock alone start cold, in fresh processes. Withdrawals warm up for 6 s.',
     '- Ratios are to the peer with the highest rate in that workload; floor and Redisson are no peers.',
     '- A wait runs from the call to the start of its body, or to its timeout.',
   ].join('\n');

@@ -10,7 +10,7 @@ import { POOL_SIZE, USERS, WITHDRAWALS } from './workloads.mjs';
 
 const OPENING_CENTS = 1_000_000_000;
 /** Opens the pool's connections, and lets V8 compile. */
-const WARM_UP = { ms: 1000, callers: 32, crowd: 0 };
+const WARM_UP = { ms: 6000, callers: 32, crowd: 0 };
 
 /** Prints its tables and returns its checks. */
 export async function withdrawals(context) {
@@ -22,26 +22,47 @@ export async function withdrawals(context) {
       `## Withdrawals on PostgreSQL ${server_version}`,
       `A pool of ${POOL_SIZE}, with \`synchronous_commit\` off. verrou has no fence, so it is not safe.`,
     );
-    const checks = [];
-    for (const title of context.workloads.filter((name) => name in WITHDRAWALS)) {
-      const workload = WITHDRAWALS[title];
-      const results = await raceWays({ ...context, title, workload, postgres });
-      print(`### ${title}: ${workload.about}`, resultTable(results, workload));
-      checks.push(...checksOf(title, results, workload));
-    }
-    return checks;
+    const titles = context.workloads.filter((name) => name in WITHDRAWALS);
+    return titles.length > 0 ? await raceWays({ ...context, titles, postgres }) : [];
   } finally {
     await postgres.stop();
   }
 }
 
-async function raceWays({ title, workload, postgres, address, rounds, seconds, profile }) {
+/** The workloads on one network share their processes, which take long to warm up. */
+async function raceWays({ titles, ...context }) {
+  const checks = [];
+  for (const delayMs of new Set(titles.map((title) => WITHDRAWALS[title].delayMs))) {
+    await withTeams({ ...context, delayMs }, async (teams) => {
+      for (const title of titles.filter((one) => WITHDRAWALS[one].delayMs === delayMs)) {
+        const workload = WITHDRAWALS[title];
+        const results = await raceTeams(teams, title, context);
+        print(`### ${title}: ${workload.about}`, resultTable(results, workload));
+        checks.push(...checksOf(title, results, workload));
+      }
+    });
+  }
+  return checks;
+}
+
+async function raceTeams(teams, title, { rounds, seconds, profile }) {
+  const workload = WITHDRAWALS[title];
+  const ms = (seconds ?? workload.seconds) * 1000;
+  const runs = await takeTurns(teams, rounds, (team, round) => {
+    const stem = `${title}-${team.name}-${round}`.replace(/\W+/g, '-');
+    return team.run({ ...workload, ms, profile: profile && join(profile, `${stem}.cpuprofile`) });
+  });
+  return teams.map((team) => summarise(team, runs.get(team)));
+}
+
+async function withTeams({ delayMs, postgres, address }, work) {
   const toStop = [];
+  const proxies = [];
   const reach = async (port) => {
-    if (!workload.delayMs) return port;
+    if (!delayMs) return port;
     const proxy = await startProxy(port);
     toStop.push(proxy);
-    proxy.delay(workload.delayMs);
+    proxies.push(proxy);
     return proxy.port;
   };
   try {
@@ -55,12 +76,8 @@ async function raceWays({ title, workload, postgres, address, rounds, seconds, p
       const settings = { name, url, redis: { ...address, port: ports.redis } };
       teams.push(await openTeam(worker, database, settings));
     }
-    const ms = (seconds ?? workload.seconds) * 1000;
-    const runs = await takeTurns(teams, rounds, (team, round) => {
-      const stem = `${title}-${team.name}-${round}`.replace(/\W+/g, '-');
-      return team.run({ ...workload, ms, profile: profile && join(profile, `${stem}.cpuprofile`) });
-    });
-    return teams.map((team) => summarise(team.name, runs.get(team)));
+    for (const proxy of proxies) proxy.delay(delayMs);
+    await work(teams);
   } finally {
     for (const running of toStop) await running.stop();
   }
@@ -74,13 +91,14 @@ async function openTeam(worker, { query }, settings) {
   const total = async () => Number((await query('SELECT sum(cents) FROM accounts'))[0].sum);
 
   await worker.ask('open', settings);
-  await worker.ask('run', WARM_UP);
+  const { users: cold } = await worker.ask('run', WARM_UP);
   if (WAYS[name].isFenced) {
     const fences = await query('SELECT FROM nest_lock_fencing.nest_lock_fences LIMIT 1');
     if (fences.length === 0) throw new Error(`The withdrawals of "${name}" are not fenced.`);
   }
   return {
     name,
+    coldRate: cold.inTime / (WARM_UP.ms / 1000),
     async run(job) {
       const before = await total();
       const { users, crowd } = await worker.ask('run', job);
@@ -99,10 +117,11 @@ async function openTeam(worker, { query }, settings) {
 }
 
 /** Medians, except that failures add up. */
-function summarise(name, runs) {
+function summarise({ name, coldRate }, runs) {
   const values = (field) => runs.map((run) => run[field]);
   return {
     name,
+    coldRate,
     rate: median(values('rate')),
     slowest: Math.min(...values('rate')),
     fastest: Math.max(...values('rate')),
@@ -113,11 +132,12 @@ function summarise(name, runs) {
   };
 }
 
-function resultTable(results, { crowd }) {
+function resultTable(results, { crowd, delayMs }) {
   return table(results, {
     Way: (result) => result.name,
     'Withdrawals/s': (result) => figure(result.rate),
     Range: (result) => `${figure(result.slowest)}–${figure(result.fastest)}`,
+    ...(!crowd && !delayMs && { 'While warming up': (result) => figure(result.coldRate) }),
     'p99, ms': (result) => figure(result.p99),
     ...(crowd && { 'On the busy account': (result) => figure(result.crowdRate) }),
     Timeouts: (result) => result.timeouts,
@@ -137,6 +157,7 @@ function checksOf(title, results, { target }) {
   return [
     ratio('decorator', 'verrou', 'rate against verrou'),
     ratio('background', 'verrou', 'the same with `awaitRelease: false`'),
+    ratio('statements', 'verrou', 'the same for the fence’s statements alone'),
     ratio('decorator', 'forUpdate', 'rate against `FOR UPDATE`'),
     atMost(`${title}: sums are off by`, sum(results.map((result) => result.wrongCents)), 0),
   ];

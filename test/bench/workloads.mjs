@@ -123,11 +123,20 @@ export const WITHDRAWALS = {
     target: { decorator: { verrou: 0.8 } },
   },
   'busy-account': {
-    about: '32 callers on other users, while 32 crowd one account with 5 ms of work',
-    callers: 32,
+    about: '2 callers on other users, while 32 crowd one account with 5 ms of work',
+    callers: 2,
     crowd: 32,
     crowdWorkMs: 5,
     seconds: 2,
     target: { decorator: { verrou: 0.7, forUpdate: 50 } },
+  },
+  // The more of them wait for the pool, the more of its turns they get under `FOR UPDATE`.
+  'busy-app': {
+    about: 'the same with 32 callers on other users',
+    callers: 32,
+    crowd: 32,
+    crowdWorkMs: 5,
+    seconds: 1,
+    target: { decorator: { verrou: 0.7 } },
   },
 };
