@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { parseArgs } from 'node:util';
 import { filesOf, findMistakes, findTestFiles, STAGES, SUITES } from './suites.mjs';
-import { installPackages, redisBinary } from './support/install.mjs';
+import { installPackages, pathWithNode, redisBinary } from './support/install.mjs';
 
 /** Programs that run only on demand. Each gets the rest of the command line. */
 const PROGRAMS = {
@@ -85,8 +85,8 @@ async function runSuites({ names, ...flags }) {
 
   // One at a time and before any suite starts, so that no two install the same thing.
   for (const name of flags['skip-install'] ? [] : names) {
-    const { server = redisBinary, install } = SUITES[name];
-    server();
+    const { install } = SUITES[name];
+    environmentOf(SUITES[name]);
     await install?.();
   }
   if (flags['install-only']) return true;
@@ -110,9 +110,14 @@ async function runSuites({ names, ...flags }) {
   return failed.size === 0;
 }
 
+/** Installs the suite's Redis and Node if they are missing. */
+function environmentOf({ server = redisBinary, node }) {
+  return { ...process.env, REDIS_SERVER: server(), ...(node && { PATH: pathWithNode(node) }) };
+}
+
 /** Beside other suites, it keeps its output back, to be printed in one piece. */
 async function runSuite(name, files, { isAlone }) {
-  const { server = redisBinary, workers } = SUITES[name];
+  const { workers } = SUITES[name];
   const command = [JEST, ...filesOf(SUITES[name], files).map((file) => `"${file}"`)];
   if (workers) command.push(`--maxWorkers ${workers}`);
   console.log(`=== ${name} started`);
@@ -120,7 +125,7 @@ async function runSuite(name, files, { isAlone }) {
   const jest = spawn(command.join(' '), {
     shell: true,
     stdio: isAlone ? 'inherit' : ['ignore', 'pipe', 'pipe'],
-    env: { ...process.env, REDIS_SERVER: server() },
+    env: environmentOf(SUITES[name]),
   });
   const output = [];
   for (const stream of [jest.stdout, jest.stderr]) stream?.on('data', (part) => output.push(part));

@@ -17,6 +17,20 @@ function installPostgres() {
   pgBouncerProgram();
 }
 
+let hasDatabases = false;
+
+function installDatabases() {
+  if (hasDatabases) return;
+  installPostgres();
+  findOrInstall('mariadb-server', () => onPath('mariadb-install-db'));
+  installConda('mysql-server');
+  installConda('mongodb');
+  installPackages('test/fence');
+  hasDatabases = true;
+}
+
+const isFenceOnNode20 = (file) =>
+  /^test\/fence\/(automatic\/(postgres|mariadb)|transactional)\.slow\.ts$/.test(file);
 const isAboutRedis = (file) => /^test\/(redis|hold-off)\/.*\.spec\.ts$/.test(file);
 
 /** The Redis store's own tests again, on another server, and one part of the contract's settings. */
@@ -33,6 +47,7 @@ const onServer = (spec, about, files) => ({
  * The stages run one after another, each with `atOnce` of its suites side by side, so the longest
  * come first. Every test file has one suite that `owns` it. A suite `repeats` files of another only
  * on a different `server`. `install` gets all that the tests would otherwise download as they run.
+ * A stage's or a suite's `node` is the major version to run it on, in place of the machine's own.
  */
 export const STAGES = [
   {
@@ -54,6 +69,7 @@ export const STAGES = [
   {
     // These check deadlines too, but mostly wait.
     atOnce: 3,
+    node: 24,
     suites: {
       'redis-8': onServer('redis-server=8', 'Redis 8; Sentinel with replicas; Cluster', {
         owns: (file) => file === 'test/contract/topology-settings.slow.ts',
@@ -71,6 +87,7 @@ export const STAGES = [
   },
   {
     atOnce: 2,
+    node: 24,
     suites: {
       wallet: {
         about: 'Three wallet processes on PostgreSQL; the demo page in Chromium',
@@ -82,15 +99,17 @@ export const STAGES = [
         },
       },
       fence: {
-        about: 'Fencing with each database library, on PostgreSQL, MariaDB, MySQL and MongoDB',
-        owns: slowIn('fence', 'fence/automatic'),
-        install() {
-          installPostgres();
-          findOrInstall('mariadb-server', () => onPath('mariadb-install-db'));
-          installConda('mysql-server');
-          installConda('mongodb');
-          installPackages('test/fence');
-        },
+        about:
+          'Fencing with each database library, through PgBouncer and on MySQL; by hand; MongoDB',
+        owns: (file) => slowIn('fence', 'fence/automatic')(file) && !isFenceOnNode20(file),
+        install: installDatabases,
+      },
+      // Fencing follows the async context, which Node 20 keeps in another way than Node 24.
+      'fence-20': {
+        about: 'Fencing with each database library, on PostgreSQL and MariaDB, on Node 20',
+        owns: isFenceOnNode20,
+        node: 20,
+        install: installDatabases,
       },
       package: {
         about: 'Installs into fresh apps; the report of the public API',
@@ -133,7 +152,11 @@ export const STAGES = [
   },
 ];
 
-export const SUITES = Object.assign({}, ...STAGES.map(({ suites }) => suites));
+export const SUITES = Object.fromEntries(
+  STAGES.flatMap(({ node, suites }) =>
+    Object.entries(suites).map(([name, suite]) => [name, { node, ...suite }]),
+  ),
+);
 
 /** All that is named like a test, also where no suite would look for one. */
 export function findTestFiles(folders = ['lib', 'sample-app', 'test', 'tools']) {

@@ -1,7 +1,7 @@
 import { execFileSync, execSync, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { existsSync, symlinkSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { basename, delimiter, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { aptInstall, canUseApt } from './debian.mjs';
 
@@ -42,11 +42,17 @@ export function installServer(spec) {
   return join(installConda(spec), 'bin', spec.match(/^[\w-]+/)[0]);
 }
 
-/** The running Node if it is of that major version, and otherwise conda-forge's. */
+/** A Node of that major version: one on PATH, or else conda-forge's. */
 export function nodeOfMajor(major) {
-  if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
-  return join(installConda(`nodejs=${major}`), 'bin/node');
+  const isWanted = (node) => String(spawnSync(node, ['--version']).stdout).startsWith(`v${major}.`);
+  const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, 'node'));
+  return (
+    onPath.filter(existsSync).find(isWanted) ?? join(installConda(`nodejs=${major}`), 'bin/node')
+  );
 }
+
+/** A PATH on which `node` is of that major version. */
+export const pathWithNode = (major) => dirname(nodeOfMajor(major)) + delimiter + process.env.PATH;
 
 /** Installs the dependencies of a folder that keeps them out of the project's own. */
 export function installPackages(folder) {
