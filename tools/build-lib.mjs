@@ -16,12 +16,14 @@ async function compile(flags) {
 
 // Written last, and dated to the start of its build. npm builds a git dependency twice in a row.
 const STAMP = 'dist/cjs/package.json';
-const changedAt = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+const statOf = (path) => statSync(path, { throwIfNoEntry: false });
 const sources = readdirSync('lib', { recursive: true, encoding: 'utf8' }).map(
   (path) => `lib/${path}`,
 );
-const inputs = ['lib', ...sources, 'tsconfig.json', 'package.json', 'tools/build-lib.mjs'];
-if (inputs.every((path) => changedAt(path) < changedAt(STAMP))) process.exit();
+const inputs = ['lib', ...sources, 'tsconfig.json', 'package-lock.json', 'tools/build-lib.mjs'];
+// Unlike mtime, ctime also rises when an older file is copied over a source.
+const isBuilt = (path) => statOf(path)?.ctimeMs < statOf(STAMP)?.mtimeMs;
+if (statOf('dist/esm/index.js') && inputs.every(isBuilt)) process.exit();
 
 const startedAt = new Date();
 rmSync('dist', { recursive: true, force: true });
