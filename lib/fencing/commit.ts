@@ -22,11 +22,11 @@ export function commit<R>(
   const { session } = transaction;
   const claims = inKeyOrder(transaction.claims);
   // The check writes the row, so that a snapshot from before this commit shows as too old. But that
-  // goes for the hold's other transactions too, so while it has some, the write is left for later.
+  // goes for the hold's other transactions too, so while it has some, the write is left for later:
+  // until its release at most.
   const mayShare = session.database.table?.refusesChangedRows;
-  const shared = claims.filter(
-    (one) => mayShare && one.transactions.size > 1 && one.isCommitted && !one.pinnedBy,
-  );
+  const canWait = (one: Claim): boolean => one.isCommitted && !one.pinnedBy && !one.hold.isOver;
+  const shared = claims.filter((one) => mayShare && one.transactions.size > 1 && canWait(one));
   const others = claims.filter((one) => !shared.includes(one));
   return inTurn(others, async () => {
     try {

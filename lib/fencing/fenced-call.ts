@@ -6,8 +6,8 @@ import type { Claim, ClaimDatabase, FencedHold, OpenTransaction } from './fenced
 import type { FenceTable, Status, Wire } from './sql/dialect.js';
 import type { Effect } from './sql/plan.js';
 
-/** How long the end of a call waits for the database, before its keys are released. */
-const SETTLE_MS = 1000;
+/** How long a call that has lost its lock waits to hear whether it was overtaken. */
+const VERIFY_MS = 1000;
 
 /** A wrapped connection, as the fence's own statements use it. `Session` explains the members. */
 export interface Connection {
@@ -207,10 +207,10 @@ export class FencedCall implements GuardedCall {
       const isStopped = this.isAbandoned || this.refusal !== undefined;
       this.state = isStopped ? { name: 'stopped', at: performance.now() } : end;
       const last = this.holds.filter((hold) => hold.leave());
-      const unsettled =
-        this.call && !this.isAbandoned ? last.filter((hold) => !hold.isSettled) : [];
+      const unsettled = this.call ? last.filter((hold) => !hold.isSettled) : [];
       if (unsettled.length > 0) {
-        await within(SETTLE_MS, Promise.all(unsettled.map((hold) => hold.settle(!isStopped))));
+        const work = this.isAbandoned ? 'abandoned' : isStopped ? 'refused' : 'ended';
+        await Promise.all(unsettled.map((hold) => hold.settle(work)));
       }
       for (const hold of last) hold.isOver = true;
     }
@@ -226,7 +226,7 @@ export class FencedCall implements GuardedCall {
 
     if (loss && !this.refusal && !this.hasStored && ('result' in outcome || this.hasConflicted)) {
       // A later holder can make an ORM find nothing to write, or the database refuse the write itself.
-      const asked = within(SETTLE_MS, Promise.all(holds.map((hold) => hold.verify())));
+      const asked = within(VERIFY_MS, Promise.all(holds.map((hold) => hold.verify())));
       const verdicts = await asked.catch(() => undefined);
       this.refusal = verdicts ? verdicts.find(Boolean) : nothingStored(loss);
     }

@@ -3,8 +3,15 @@ import { type LockError, StaleTokenError } from '../core/errors.js';
 import type { Lease } from '../core/lease/lease.js';
 import type { CallSettings } from '../core/options/call-settings.js';
 import { quote } from '../core/options/keys.js';
+import { within } from '../core/support/async.js';
 import type { FenceRow, FenceTable } from './sql/dialect.js';
 import { hashOf } from './table.js';
+
+// How long the end of a call waits for each step of `settle`, before its keys are released.
+const STATEMENTS_MS = 1000;
+const KEEP_MS = 1000;
+/** Without that write, the next holder would not notice that its snapshot is too old. */
+const OWED_WRITE_MS = 5000;
 
 /** What a hold asks of the database that has its claim. */
 export interface ClaimDatabase {
@@ -34,10 +41,9 @@ export class FencedHold {
   isOver = false;
   /** By the identity of each fence table. */
   readonly claims = new Map<string, Claim>();
+  /** Statements that have been given to a driver, and may still need the lock. */
+  readonly statements = new Set<Promise<unknown>>();
 
-  /** How many statements have been given to a driver, and may still need the lock. */
-  private statements = 0;
-  private readonly onNoStatements: (() => void)[] = [];
   private cachedHash: string | undefined;
   /** Whether the work had let go of the key when its last call ended. */
   private endedEarly: boolean | undefined;
@@ -108,31 +114,25 @@ export class FencedHold {
     return true;
   }
 
-  beginStatement(): void {
-    this.statements++;
-  }
-
-  endStatement(): void {
-    if (--this.statements === 0)
-      while (this.onNoStatements.length > 0) this.onNoStatements.pop()!();
-  }
-
   get isSettled(): boolean {
-    return this.statements === 0 && [...this.claims.values()].every((one) => one.isSettled);
+    return this.statements.size === 0 && [...this.claims.values()].every((one) => one.isSettled);
   }
 
-  /** Before the release: lets statements finish, and has the next holder wait for open transactions. */
-  async settle(mayCommit: boolean): Promise<void> {
-    if (this.statements > 0)
-      await new Promise<void>((resolve) => this.onNoStatements.push(resolve));
-    const unsettled = [...this.claims.values()].filter((claim) => !claim.isSettled);
-    await Promise.allSettled(
-      unsettled.map(async (claim) => {
-        const [open] = claim.transactions;
-        if (!open) await claim.database.touch(claim);
-        else if (mayCommit) await open.keep(claim);
-      }),
-    );
+  /**
+   * Before the release: lets statements finish, has the next holder wait for open transactions, and
+   * writes the rows that are owed. No step uses up the time of a later one.
+   */
+  async settle(work: 'ended' | 'refused' | 'abandoned'): Promise<void> {
+    if (work !== 'abandoned') await within(STATEMENTS_MS, Promise.allSettled(this.statements));
+    this.isOver = true;
+    const settleClaim = async (claim: Claim): Promise<void> => {
+      const [open] = claim.transactions;
+      if (open && !claim.pinnedBy && work === 'ended')
+        await within(KEEP_MS, Promise.allSettled([open.keep(claim)]));
+      if (claim.owesWrite && !claim.pinnedBy)
+        await within(OWED_WRITE_MS, claim.database.touch(claim));
+    };
+    await Promise.allSettled([...this.claims.values()].map(settleClaim));
   }
 
   /** Asks each database whether a later holder has claimed. An open transaction will, at its commit. */

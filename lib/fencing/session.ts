@@ -68,11 +68,12 @@ export class Session implements Connection {
     const holds = call ? this.holdsOf(call, plan) : [];
     if (holds.length === 0) return this.enqueue(() => this.run({ statement, plan, holds, call }));
 
-    let isDone = false;
-    for (const hold of holds) hold.beginStatement();
+    let finish!: () => void;
+    const finished = new Promise<void>((resolve) => (finish = resolve));
+    for (const hold of holds) hold.statements.add(finished);
     const done = (): void => {
-      if (!isDone) for (const hold of holds) hold.endStatement();
-      isDone = true;
+      for (const hold of holds) hold.statements.delete(finished);
+      finish();
     };
     // A read needs the lock no longer once it is on its way, and a cursor may stay open for long.
     const isRead = plan.kind === 'data' && plan.effect === 'none' && !plan.commits;

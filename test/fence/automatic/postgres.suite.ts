@@ -96,6 +96,54 @@ export function describePostgres(stage) {
       );
     });
 
+    describe('refuses a snapshot from before a commit that was made beside another transaction,', () => {
+      const STUCK = 'UPDATE accounts SET cents = 1 FROM pg_advisory_xact_lock(7) WHERE id = 3';
+
+      it.each([
+        'a third connection',
+        'that transaction',
+        'that transaction, while another commits later,',
+      ])('though a statement on %s outlasts the call', async (where) => {
+        const [sibling, next] = [await a.root.connect(), await b.root.connect()];
+        const takeSnapshot = () => next.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+        await stage.server.query('SELECT pg_advisory_lock(7)');
+        const other = where.includes('later') ? await a.root.connect() : undefined;
+        let stuck = Promise.resolve();
+        const call = a.locked(async () => {
+          await sibling.query('BEGIN');
+          await a.write(sibling, { id: 2, cents: 1 });
+          if (other) await other.query('BEGIN').then(() => a.write(other, { id: 4, cents: 1 }));
+          else await a.locks.detached(takeSnapshot);
+          await a.write(a.root, { id: 1, cents: 70 });
+          stuck = outcomeOf((where.includes('third') ? a.root : sibling).query(STUCK));
+          await until(stage.server.isBlocked);
+          throw new Error('failed');
+        });
+        expect(await outcomeOf(call)).toBe('failed');
+        if (other) await takeSnapshot().then(() => other.query('COMMIT'));
+        // Its commit frees the row, if the call's end has locked that.
+        if (where.includes('third')) await sibling.query('COMMIT');
+
+        const outcome = await outcomeOf(b.locked(() => b.read(next, 1)));
+        await stage.server.query('SELECT pg_advisory_unlock(7)');
+        await stuck;
+        for (const client of [sibling, next, other]) client?.release(true);
+        expect(outcome).toBe('LOCK_STALE');
+      });
+    });
+
+    it('logs that a full pool kept it from looking up an idempotency key', async () => {
+      const clients = await Promise.all([1, 2, 3, 4].map(() => a.root.connect()));
+      const call = a.locks.withLock('asset:1', () => {}, { idempotencyKey: 'full', waitMs: 0 });
+      const outcome = await outcomeOf(call);
+      for (const client of clients) client.release();
+      // Nest has one logger for the process, which is that of the last app.
+      expect([outcome, b.logs.at(-1)]).toEqual([
+        'LOCK_UNAVAILABLE',
+        expect.stringContaining('No connection of pg was free'),
+      ]);
+    });
+
     it("checks a write beside the holder's own transaction, once the database has ended that", async () => {
       const client = (await a.root.connect()).on('error', () => {});
       const { rows } = await client
