@@ -11,6 +11,7 @@ import { foldedKeys } from '../core/options/folded-keys.js';
 import { keyPart, quote } from '../core/options/keys.js';
 import { EXCLUSIVE } from '../core/options/lock-mode.js';
 import { within } from '../core/support/async.js';
+import { RateLimitedLogger } from '../core/support/rate-limited-logger.js';
 import { cannotCreate, type Database } from './database.js';
 import {
   type Connection,
@@ -77,10 +78,13 @@ interface IdempotencyOptions {
 export class Idempotency {
   /** `fakeLocks` keeps results here, and needs no database. */
   private readonly memory: Map<string, Stored> | undefined;
+  private readonly logger: LockLogger;
+
   constructor(
     private readonly databases: () => Database[],
     private readonly options: IdempotencyOptions,
   ) {
+    this.logger = new RateLimitedLogger(options.logger);
     const { fakeStore } = options;
     if (fakeStore && !memories.has(fakeStore)) memories.set(fakeStore, new Map());
     this.memory = fakeStore && memories.get(fakeStore);
@@ -173,9 +177,7 @@ export class Idempotency {
         },
       );
     } catch (error) {
-      this.options.logger.warn(
-        `The result for an idempotency key was not stored: ${String(error)}`,
-      );
+      this.logger.warn(`The result for an idempotency key was not stored: ${String(error)}`);
     }
   }
 
@@ -192,10 +194,12 @@ export class Idempotency {
     const rows = await within(call.waitMs + CONNECTION_MS, asked);
     isWanted = false;
     if (rows) return rows;
-    throw new LockUnavailableError(
-      `No connection of ${database.client.library} was free to look up an idempotency key. Take ` +
-        'the lock before a transaction begins, so that the caller holds no connection yet.',
-    );
+    const message =
+      `No connection of ${database.client.library} was free to look up an idempotency key. Look for ` +
+      'transactions that wait, and take the lock before one begins, so that the caller holds none.';
+    // A 503 is not logged, and would pass for an outage of the store.
+    this.logger.warn(message);
+    throw new LockUnavailableError(message);
   }
 
   private async tableIn(database: Database): Promise<FenceTable | undefined> {
@@ -228,7 +232,7 @@ export class Idempotency {
     } catch (error) {
       reason = String(error);
     }
-    this.options.logger.warn(`The result of ${quote(label)} is not kept for a repeat: ${reason}.`);
+    this.logger.warn(`The result of ${quote(label)} is not kept for a repeat: ${reason}.`);
     return NOT_KEPT;
   }
 }
@@ -245,7 +249,7 @@ function replay(first: Stored, { fingerprint }: IdempotencyRecord, key: string):
   const reason =
     (first.fingerprint !== fingerprint && 'was used with other arguments or for other work') ||
     (first.result === UNFINISHED &&
-      'belongs to a call that stored something, and then failed or died') ||
+      'belongs to a call that stored something, and then failed, died or stalled') ||
     (first.result === NOT_KEPT &&
       'belongs to a call that succeeded, but whose result was not kept');
   if (!reason) return JSON.parse(Buffer.from(first.result, 'base64').toString()).result;
