@@ -96,9 +96,9 @@ test('calls that have ended are not kept in memory by the one that runs', async 
 
 test('closed scopes are not kept in memory by the one that is open', async () => {
   const closed: WeakRef<object>[] = [];
-  let scope = new Scope([], undefined, Infinity, '');
+  let scope = new Scope([], undefined, Infinity, {} as any, '');
   for (let round = 1; round <= 205; round++) {
-    const next = new Scope([], scope, Infinity, '');
+    const next = new Scope([], scope, Infinity, {} as any, '');
     scope.close();
     if (round % 10 === 0) closed.push(new WeakRef(scope));
     scope = next;

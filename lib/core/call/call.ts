@@ -16,7 +16,7 @@ import { unavailable, unsupported } from '../support/failures.js';
 import type { RateLimitedLogger } from '../support/rate-limited-logger.js';
 import { CallbackTask, type Scheduler, type Task } from '../support/scheduler.js';
 import { NestedHolds, type NestedRequest } from './nested-holds.js';
-import { NO_SCOPE, Scope, type ScopeContext, type ScopedHold } from './scope.js';
+import { type FrameMark, NO_SCOPE, Scope, type ScopeContext, type ScopedHold } from './scope.js';
 
 /** What a call uses of its app's engine. It reaches the store only through the queues. */
 export interface CallParts extends WaitListParts {
@@ -67,6 +67,7 @@ export class Call implements WaitRequest {
   /** The loss is that this nested call, or one around it, ran past its `maxHoldMs`. */
   hasOverrun = false;
   handOver: CallHandOver | undefined;
+  readonly mark: FrameMark = { [Symbol.toStringTag]: '' };
 
   private readonly permittedReach: number;
   /** The caller's async context, for what the engine runs on the caller's behalf. */
@@ -153,7 +154,7 @@ export class Call implements WaitRequest {
     if (own) this.checkCanTake(own);
     if (this.kind === 'scoped') {
       const enclosing = this.enclosing?.nearestOpen;
-      this.scope = new Scope(holds, enclosing, this.permittedReach, parts.framePrefix);
+      this.scope = new Scope(holds, enclosing, this.permittedReach, this.mark, parts.framePrefix);
     }
     for (const hold of holds) hold.begin(now);
     // A root hold's lease keeps this limit itself, also for nested calls that outlive this one.

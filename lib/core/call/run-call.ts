@@ -3,18 +3,27 @@ import { LockConfigError, LockLostError, StaleTokenError } from '../errors.js';
 import type { Lease } from '../lease/lease.js';
 import type { Lock } from '../lock.js';
 import { quote } from '../options/keys.js';
-import type { Call, Hold, Outcome } from './call.js';
+import type { Call, GuardedCall, Hold, Outcome } from './call.js';
 import { LockHandle } from './lock-handle.js';
 import { explainTimeout, joinWaitingHolders, waitBehindHolder } from './reentry.js';
+import type { FrameMark } from './scope.js';
 
 /** Gets a call its keys, and resolves with the last one's lease. */
 export type Acquire = (call: Call) => Promise<Lease>;
 
+type Work<T> = (first: Lock) => T | PromiseLike<T>;
+
 /** Takes the call's keys, runs `work` in their scope, and releases them. */
-export async function runCall<T>(
+export function runCall<T>(call: Call, work: Work<T>, acquire: Acquire = takeKeys): Promise<T> {
+  return runMarked.call(call.mark, call, work, acquire) as Promise<T>;
+}
+
+/** By this function's `this`, the async stack shows nested calls that their holder waits for them. */
+async function runMarked<T>(
+  this: FrameMark,
   call: Call,
-  work: (first: Lock) => T | PromiseLike<T>,
-  acquire: Acquire = takeKeys,
+  work: Work<T>,
+  acquire: Acquire,
 ): Promise<T> {
   const { activity, scopes, guard } = call.parts;
   try {
@@ -24,12 +33,10 @@ export async function runCall<T>(
     throw call.fail(explainTimeout(call, error));
   }
   const guarded = guard.watch(call);
-  // A query builder starts only when its `then` is called, so that happens in the scope too.
-  const start = (): Promise<T> => call.scope!.awaitWork(() => work(new LockHandle(call.first)));
   let outcome: Outcome<T>;
   activity.begin();
   try {
-    outcome = { result: await scopes.run(call.scope, guarded ? () => guarded.run(start) : start) };
+    outcome = { result: await scopes.run(call.scope, startWork<T>, call, work, guarded) };
     refuseLazyWork(outcome.result, call.settings.label);
   } catch (error) {
     outcome = { error };
@@ -43,6 +50,12 @@ export async function runCall<T>(
   // The guard knows the folded keys as it does any other.
   const isRefusal = error instanceof StaleTokenError || error instanceof LockLostError;
   throw isRefusal ? call.asTyped(error) : error;
+}
+
+function startWork<T>(call: Call, work: Work<T>, guarded?: GuardedCall): Promise<T> {
+  // A query builder starts only when its `then` is called, so that happens in the scope too.
+  const start = (): Promise<T> => Promise.resolve(work(new LockHandle(call.first)));
+  return guarded ? guarded.run(start) : start();
 }
 
 /** An Observable or a generator does its work when it is read, which is after its call has ended. */

@@ -51,9 +51,11 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
     public holds: readonly H[],
     private parent: Scope<H> | undefined,
     permittedReach: number,
-    /** Starts the names of one engine's functions on the async stack. */
+    private readonly mark: FrameMark,
+    /** Starts the names of one engine's marks. */
     private readonly framePrefix: string,
   ) {
+    mark[Symbol.toStringTag] = framePrefix + this.id;
     this.outermostId = parent?.outermostId ?? this.id;
     this.ownReach = Math.min(permittedReach, this.id);
     if (!parent) return;
@@ -72,9 +74,9 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
     return this.parent;
   }
 
-  /** Runs the holder's work, in a function by which the async stack shows what it waits for. */
+  /** Runs more of the holder's work, in a function by which the async stack shows what it waits for. */
   awaitWork<T>(work: () => T | PromiseLike<T>): Promise<T> {
-    return awaitAs(this.frameName, work);
+    return awaitMarked.call(this.mark, work) as Promise<T>;
   }
 
   /**
@@ -87,9 +89,9 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
     let passed = 0;
     const first = this.nearestOpen;
     let next = first;
-    for (const name of frameNames()) {
+    for (const site of frames()) {
       if (!next) break;
-      if (name !== next.frameName) continue;
+      if (site.getTypeName() !== next.frameName) continue;
       reach = Math.min(next.ownReach, ++passed > MAX_FRESH_SCOPES ? next.seenReach : NO_SCOPE);
       if (reach <= wanted) break;
       while (next && next.id >= reach) next = next.enclosing;
@@ -101,10 +103,11 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
   /** Whether the stack shows that the running code is another holder's. Often it shows no holder. */
   isBorrowed(): boolean {
     let isOthers = false;
-    for (const name of frameNames()) {
+    for (const site of frames()) {
       // A function that was bound to its context is rightly there, whoever calls it.
-      if (name === 'runInAsyncScope') break;
-      if (!name.startsWith(this.framePrefix)) continue;
+      if (site.getFunctionName() === 'runInAsyncScope') break;
+      const name = site.getTypeName();
+      if (!name?.startsWith(this.framePrefix)) continue;
       if (name === this.frameName) return false;
       for (let scope = this.enclosing; scope; scope = scope.enclosing) {
         if (name === scope.frameName) return false;
@@ -155,7 +158,7 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
   }
 
   private get frameName(): string {
-    return this.framePrefix + this.id;
+    return this.mark[Symbol.toStringTag];
   }
 
   private lookUp(key: string): H | undefined {
@@ -182,21 +185,27 @@ export class Scope<H extends ScopedHold> implements ScopeContext<H> {
 
 const FIRST_FRAMES = 16;
 
-/** Runs `work` and awaits it in a function of this name, which no minifier can change. */
-function awaitAs<T>(name: string, work: () => T | PromiseLike<T>): Promise<T> {
+/**
+ * The `this` of a function that waits for a holder's work. The stack gives the tag of a plain object as
+ * its type's name, which no minifier can change. The scope sets it.
+ */
+export interface FrameMark {
+  [Symbol.toStringTag]: string;
+}
+
+async function awaitMarked(this: FrameMark, work: () => unknown): Promise<unknown> {
   // Without `await`, the function would be gone from the stack.
-  const frame = async (): Promise<T> => await work();
-  return Object.defineProperty(frame, 'name', { value: name })();
+  return await work();
 }
 
 /**
- * The names of the functions that called the running one or wait for it, innermost first. It reads
- * little more of the stack than is used, so a look at a near frame costs the same at any depth.
+ * The functions that called the running one or wait for it, innermost first. It reads little more of
+ * the stack than is used, so a look at a near frame costs the same at any depth.
  */
-function* frameNames(): Generator<string, undefined> {
+function* frames(): Generator<NodeJS.CallSite, undefined> {
   for (let read = 0, limit = FIRST_FRAMES; ; read = limit, limit *= 4) {
     const sites = callSites(limit);
-    for (const site of sites.slice(read)) yield site.getFunctionName() ?? '';
+    yield* sites.slice(read);
     if (sites.length < limit) return;
   }
 }
