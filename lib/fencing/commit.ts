@@ -124,6 +124,10 @@ async function checkAndCommit<R>(
   for (const one of written) one.commits++;
   for (const call of transaction.calls) call.checks++;
   transaction.end(true);
+  // The hold has ended during this commit, and so could not know what it owes.
+  for (const one of shared) {
+    if (one.hold.isOver && one.owesWrite && !one.pinnedBy) await rewrite(session, one);
+  }
   return result;
 }
 

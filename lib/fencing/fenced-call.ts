@@ -194,7 +194,7 @@ export class FencedCall implements GuardedCall {
 
   async run<T>(work: () => Promise<T>): Promise<T> {
     let end: State = { name: 'returned' };
-    for (const hold of this.holds) hold.calls++;
+    for (const hold of this.holds) hold.enter();
     try {
       if (this.ready) await this.ready;
       return await contexts.run(this, work);
@@ -212,7 +212,7 @@ export class FencedCall implements GuardedCall {
         const work = this.isAbandoned ? 'abandoned' : isStopped ? 'refused' : 'ended';
         await Promise.all(unsettled.map((hold) => hold.settle(work)));
       }
-      for (const hold of last) hold.isOver = true;
+      for (const hold of last) hold.isOver = hold.calls === 0;
     }
   }
 

@@ -107,6 +107,12 @@ export class FencedHold {
     return this.refuse(new StaleTokenError(message, { key: this.typedKey, cause }));
   }
 
+  /** A call begins. A nested one may do so after all earlier ones have ended. */
+  enter(): void {
+    this.calls++;
+    this.isOver = false;
+  }
+
   /** A call ends. Says whether it was the last one. */
   leave(): boolean {
     if (--this.calls > 0) return false;
@@ -119,18 +125,18 @@ export class FencedHold {
   }
 
   /**
-   * Before the release: lets statements finish, has the next holder wait for open transactions, and
-   * writes the rows that are owed. No step uses up the time of a later one.
+   * Before the release: lets statements finish, writes the rows that are owed, and has the next holder
+   * wait for open transactions. No step uses up the time of a later one.
    */
   async settle(work: 'ended' | 'refused' | 'abandoned'): Promise<void> {
     if (work !== 'abandoned') await within(STATEMENTS_MS, Promise.allSettled(this.statements));
-    this.isOver = true;
+    this.isOver = this.calls === 0;
     const settleClaim = async (claim: Claim): Promise<void> => {
-      const [open] = claim.transactions;
-      if (open && !claim.pinnedBy && work === 'ended')
-        await within(KEEP_MS, Promise.allSettled([open.keep(claim)]));
+      // First, since the open transaction's own write of the row may yet be rolled back.
       if (claim.owesWrite && !claim.pinnedBy)
-        await within(OWED_WRITE_MS, claim.database.touch(claim));
+        await within(OWED_WRITE_MS, Promise.allSettled([claim.database.touch(claim)]));
+      const [open] = claim.transactions;
+      if (open && !claim.pinnedBy && work === 'ended') await within(KEEP_MS, open.keep(claim));
     };
     await Promise.allSettled([...this.claims.values()].map(settleClaim));
   }

@@ -245,3 +245,21 @@ describe.each<[string, any]>([
 test('the cure for an Observable works', async () => {
   expect(await wallet().locks.withLock('k', () => lastValueFrom(of(1)))).toBe(1);
 });
+
+test('an awaited call joins in an app that has replaced the global Promise', async () => {
+  const { locks } = appAndRival();
+  const Native = Promise;
+  // Like Bluebird's, its promises settle in a way that the async stack can't follow.
+  class Replacement extends Native<any> {
+    static resolve(value?) {
+      return new Native((resolve, reject) => {
+        Native.resolve(value).then((result) => resolve(result), reject);
+      }) as any;
+    }
+  }
+  globalThis.Promise = Replacement as any;
+  const nested = () => locks.withLock('k', () => 'joined', { waitMs: 0 });
+  const outcome = await locks.withLock('k', async () => await nested()).catch(({ code }) => code);
+  globalThis.Promise = Native;
+  expect(outcome).toBe('joined');
+});

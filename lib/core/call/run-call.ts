@@ -52,9 +52,12 @@ async function runMarked<T>(
   throw isRefusal ? call.asTyped(error) : error;
 }
 
+/** Not the global, which an app may replace by one that the async stack can't follow. */
+const NativePromise = (async () => {})().constructor as PromiseConstructor;
+
 function startWork<T>(call: Call, work: Work<T>, guarded?: GuardedCall): Promise<T> {
   // A query builder starts only when its `then` is called, so that happens in the scope too.
-  const start = (): Promise<T> => Promise.resolve(work(new LockHandle(call.first)));
+  const start = (): Promise<T> => NativePromise.resolve(work(new LockHandle(call.first)));
   return guarded ? guarded.run(start) : start();
 }
 

@@ -7,7 +7,7 @@ import copy from 'pg-copy-streams';
 import Cursor from 'pg-cursor';
 import QueryStream from 'pg-query-stream';
 import { hashOf } from '../../../lib/fencing/table.js';
-import { freePort, until } from '../../support/wait.mjs';
+import { freePort, gate, until } from '../../support/wait.mjs';
 
 import { outcomeOf, useInstances } from './stage.js';
 
@@ -130,6 +130,76 @@ export function describePostgres(stage) {
         for (const client of [sibling, next, other]) client?.release(true);
         expect(outcome).toBe('LOCK_STALE');
       });
+    });
+
+    describe('at the end of a hold with a transaction left open,', () => {
+      const BEGIN = 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1';
+
+      /** The next holder has its snapshot before `work`, and then reads. */
+      async function outcomeOfNextAfter(work) {
+        const [sibling, next] = [await a.root.connect(), await b.root.connect()];
+        await work(sibling, () => a.locks.detached(() => next.query(BEGIN)));
+        sibling.release(true);
+        const outcome = await outcomeOf(b.locked(() => b.read(next, 1)));
+        next.release(true);
+        return outcome;
+      }
+
+      it('records an earlier commit, though that transaction never ends', async () => {
+        const outcome = await outcomeOfNextAfter((sibling, takeSnapshot) =>
+          a.locked(async () => {
+            await sibling.query('BEGIN').then(takeSnapshot);
+            await a.write(a.root, { id: 1, cents: 70 });
+          }),
+        );
+        expect(outcome).toBe('LOCK_STALE');
+      });
+
+      it('records a commit that was still under way', async () => {
+        await stage.server.query(`CREATE TABLE slow (id int);
+          CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+          CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON slow INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION wait();
+          SELECT pg_advisory_lock(7)`);
+        const outcome = await outcomeOfNextAfter(async (sibling, takeSnapshot) => {
+          let write = Promise.resolve();
+          const call = a.locked(async () => {
+            await sibling.query('BEGIN').then(takeSnapshot);
+            write = a.root.query('INSERT INTO slow VALUES (1)');
+            await until(stage.server.isBlocked);
+            await sibling.query('ROLLBACK');
+            throw new Error('failed');
+          });
+          expect(await outcomeOf(call)).toBe('failed');
+          await stage.server.query('SELECT pg_advisory_unlock(7)');
+          await write;
+        });
+        expect(outcome).toBe('LOCK_STALE');
+      });
+    });
+
+    it('runs parallel transactions in a joined call that starts after its holder has ended', async () => {
+      const [firstMayEnd, bothBegun] = [gate(), gate()];
+      let begun = 0;
+      const deposit = (id) =>
+        connected(async (client) => {
+          await client.query('BEGIN ISOLATION LEVEL REPEATABLE READ');
+          await a.add(client, 1, { id });
+          if (++begun === 2) bothBegun.open();
+          await bothBegun.promise;
+          if (id === 2) await until(async () => (await stage.cents(1)) === 1);
+          await client.query('COMMIT');
+        });
+      let calls: Promise<string>[] = [];
+      await a.locked(() =>
+        a.locks.reenter(async () => {
+          const works = [() => firstMayEnd.promise, () => Promise.all([1, 2].map(deposit))];
+          calls = works.map((work) => outcomeOf(a.locked(work)));
+        }),
+      );
+      firstMayEnd.open();
+      expect(await Promise.all(calls)).toEqual(['done', 'done']);
     });
 
     it('logs that a full pool kept it from looking up an idempotency key', async () => {
