@@ -78,6 +78,8 @@ describe('payments', () => {
     stalls.push(answer);
     const approve = jest.spyOn(app.get(PaymentProvider), 'approve').mockReturnValue(answer.promise);
     const deposits = Array.from({ length: 5 }, () => wallet.deposit(newUser(), 1));
+    // A call counts as waiting until its grant arrives, so those that fit must be in first.
+    await until(() => approve.mock.calls.length >= 3);
     await waiters('payment-provider', 2);
     expect(approve).toHaveBeenCalledTimes(3);
     answer.open();
