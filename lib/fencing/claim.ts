@@ -50,7 +50,7 @@ async function commitClaims<R>(
   let isUsual = claims.every((one) => one.replaced === undefined);
   for (let pauseMs = 1; isUsual; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
     try {
-      const sql = (database.table ?? (await database.tableFor(session))).claim(claims);
+      const sql = (await database.tableFor(session)).claim(claims);
       const sent = await next?.sendAfter?.(sql);
       if (!sent) await wire.query(sql);
       for (const one of claims) one.isCommitted = true;

@@ -32,8 +32,7 @@ export function commit<R>(
     try {
       throwIfRefused(claims);
       for (const writer of transaction.writers) writer.throwIfStopped();
-      const isUsual = others.every((one) => one.isCommitted && !one.pinnedBy);
-      const own = isUsual ? others : await pinUncovered(transaction, others);
+      const own = await pinUncovered(transaction, others);
       const check = { written: own, shared, onlyIfWritten: isCall };
       return await checkAndCommit(transaction, check, statement);
     } catch (error) {
@@ -71,11 +70,11 @@ async function checkAndCommit<R>(
 ): Promise<R> {
   const { session, writers } = transaction;
   const { wire } = session;
-  const table = session.database.table ?? (await session.database.tableFor(session));
+  const table = await session.database.tableFor(session);
   const isNeeded = written.length + shared.length > 0 && !transaction.isReadOnly;
   const isLost = [...written, ...shared].some((one) => !one.pinnedBy && !one.hold.isHeld);
   const { hasOwnSettings } = session;
-  const records = writers.some(({ record }) => record) ? await recordsOf(session, writers) : [];
+  const records = await recordsOf(session, writers);
   const mayBeUnwritten = records.length > 0 || (writers.length > 0 && !transaction.hasWritten);
   const checks =
     isNeeded || records.length > 0

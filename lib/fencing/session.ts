@@ -378,7 +378,7 @@ export class Session implements Connection {
 
   private async claimsOf({ holds }: Request<unknown>): Promise<Claim[]> {
     if (holds.length === 0) return [];
-    const table = this.database.table ?? (await this.database.findTable(this));
+    const table = await this.database.findTable(this);
     return table ? holds.map((hold) => hold.claimOn(this.database, table)) : [];
   }
 

@@ -127,8 +127,5 @@ function submit(session: Session, client: any, submittable: any, query: Method):
 }
 
 function firstColumn(results: { rows: object[] }[]): string[] {
-  const values = [];
-  for (const { rows } of results)
-    for (const row of rows) values.push(String(Object.values(row)[0]));
-  return values;
+  return results.flatMap(({ rows }) => rows.map((row) => String(Object.values(row)[0])));
 }
